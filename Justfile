@@ -24,7 +24,7 @@ lint-scripts:
 
 # Regenerate the CRDs from the Rust types
 manifests *args:
-    cargo run -p toolgate-crds --example generate "$@"
+    cargo run --example generate "$@"
 
 # Build for release and benchmark; arguments go to `toolgate-bench`
 bench *args:

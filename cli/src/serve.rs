@@ -1,0 +1,136 @@
+//! `toolgate serve`.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{ArgGroup, Args};
+use toolgate_control::files::GivenSecret;
+use toolgate_control::process;
+use toolgate_crds::SecretRef;
+use toolgate_engine::policy::duration;
+use toolgate_gateway::Limits;
+use toolgate_gateway::run::{Cluster, Options, Standalone};
+
+/// Where `serve` keeps its data, and `approve` looks for it, unless they are told otherwise.
+pub const DATA_DIR: &str = "toolgate-data";
+
+/// Run the gateway
+#[derive(Args)]
+#[command(group = ArgGroup::new("source").required(true).args(["policy", "cluster"]))]
+#[command(
+    after_help = "Example:\n  toolgate serve --policy policy.yaml --secret stripe/token=env:STRIPE_KEY"
+)]
+pub struct Serve {
+    /// A manifest, or a folder of them; reloaded when it changes
+    #[arg(long, value_name = "PATH")]
+    policy: Option<PathBuf>,
+    /// Serve the policies that the operator publishes
+    #[arg(long)]
+    cluster: bool,
+    /// The address for agents [default: 127.0.0.1:3000, or 0.0.0.0:3000 with --cluster]
+    #[arg(long, value_name = "ADDR", env = "TOOLGATE_LISTEN", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// The address for /metrics, /healthz and /readyz [default: 127.0.0.1:9090, or 0.0.0.0:9090 with --cluster]
+    #[arg(long, value_name = "ADDR", env = "TOOLGATE_ADMIN", value_parser = address)]
+    admin: Option<SocketAddr>,
+    /// Where the audit log goes, and standalone also the keys and approvals
+    #[arg(long, value_name = "DIR", env = "TOOLGATE_DATA_DIR", default_value = DATA_DIR)]
+    data_dir: PathBuf,
+    /// The Redis or Valkey that replicas share, as redis://… or rediss://…
+    #[arg(long, value_name = "URL", env = "TOOLGATE_REDIS_URL", hide_env_values = true)]
+    redis: Option<String>,
+    /// A Secret's key, taken from an environment variable; may be repeated
+    #[arg(long, value_name = "NAME/KEY=env:VAR", conflicts_with = "cluster")]
+    secret: Vec<String>,
+    /// With --cluster, the namespace that Toolgate is installed in [default: the pod's]
+    #[arg(long, env = "TOOLGATE_NAMESPACE")]
+    namespace: Option<String>,
+    /// Standalone, how long finished approval requests are kept
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = duration)]
+    retention: Duration,
+    /// A web origin that may use the MCP door, beside loopback ones; may be repeated
+    #[arg(long, value_name = "ORIGIN")]
+    allow_origin: Vec<String>,
+    /// The largest request body
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().request_bytes), value_parser = bounded_size, help_heading = "Limits")]
+    max_request_size: ByteSize,
+    /// The largest result
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().result_bytes), value_parser = bounded_size, help_heading = "Limits")]
+    max_result_size: ByteSize,
+    /// How much of one agent's results is stored in a day, for idempotency keys and approvals
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().stored_bytes), help_heading = "Limits")]
+    max_stored_size: ByteSize,
+    /// The deepest JSON in a request, up to 512
+    #[arg(long, value_name = "N", default_value_t = Limits::default().json_depth as u16, value_parser = clap::value_parser!(u16).range(3..=512), help_heading = "Limits")]
+    max_json_depth: u16,
+}
+
+fn size(bytes: usize) -> ByteSize {
+    ByteSize(bytes as u64)
+}
+
+fn bounded_size(text: &str) -> Result<ByteSize, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|size| *size <= ByteSize::gib(1))
+        .ok_or("write a size of up to 1GiB, such as `8MiB`")
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let resolved = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    resolved.ok_or("write a host and a port, such as `127.0.0.1:3000`")
+}
+
+/// Parsed here and not by clap, whose error would show a value that was passed by mistake.
+fn given_secret(text: &str) -> anyhow::Result<GivenSecret> {
+    let parts = text
+        .split_once("=env:")
+        .and_then(|(reference, variable)| Some((reference.split_once('/')?, variable)));
+    let ((name, key), variable) = parts.ok_or_else(|| {
+        anyhow::anyhow!("--secret takes NAME/KEY=env:VAR, as in `stripe/token=env:STRIPE_KEY`")
+    })?;
+    let value = std::env::var(variable).map_err(|_| {
+        anyhow::anyhow!("--secret {name}/{key} names an environment variable that is not set; export it")
+    })?;
+    Ok(GivenSecret { reference: SecretRef { name: name.into(), key: key.into() }, value })
+}
+
+impl Serve {
+    /// Serves until Ctrl-C or SIGTERM.
+    pub async fn run(self) -> anyhow::Result<()> {
+        process::init_logging(self.cluster, "info");
+        let host = if self.cluster { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
+        let options = Options {
+            listen: self.listen.unwrap_or((host, 3000).into()),
+            admin: self.admin.unwrap_or((host, 9090).into()),
+            data: self.data_dir,
+            redis: self.redis,
+            origins: self.allow_origin,
+            limits: Limits {
+                request_bytes: self.max_request_size.0 as usize,
+                result_bytes: self.max_result_size.0 as usize,
+                stored_bytes: self.max_stored_size.0 as usize,
+                json_depth: self.max_json_depth.into(),
+            },
+        };
+        let secrets = self.secret.iter().map(|text| given_secret(text)).collect::<Result<_, _>>()?;
+        let start = async {
+            match self.policy {
+                Some(policy) => {
+                    Standalone { policy, secrets, retention: self.retention }.start(options).await
+                }
+                None => Cluster { namespace: self.namespace }.start(options).await,
+            }
+        };
+        let mut termination = std::pin::pin!(process::termination());
+        let running = tokio::select! {
+            biased;
+            terminated = &mut termination => return Ok(terminated?),
+            running = start => running?,
+        };
+        termination.await?;
+        running.stop().await
+    }
+}

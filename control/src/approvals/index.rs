@@ -1,0 +1,273 @@
+//! A live copy of the store, so that waiting and looking cost the store nothing.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus, HeldCall, Phase};
+use toolgate_engine::approval::{Grant, binding, is_authentic, lifecycle};
+use toolgate_engine::keys::Keyring;
+
+use super::{Change, Error, Key, Store, key};
+
+/// A request as last seen.
+#[derive(Debug)]
+pub struct Tracked {
+    /// The object.
+    pub request: ApprovalRequest,
+    /// Whether a gateway made it. No other request may run, be joined or give a grant.
+    pub authentic: bool,
+}
+
+/// The live grants, by policy.
+#[derive(Default, PartialEq)]
+pub struct Grants(BTreeMap<String, Vec<Grant>>);
+
+impl Grants {
+    /// Those of the policy `namespace/name`.
+    pub fn of(&self, policy: &str) -> &[Grant] {
+        self.0.get(policy).map_or(&[], Vec::as_slice)
+    }
+
+    /// When the first of them ends.
+    pub fn next_end(&self) -> Option<Timestamp> {
+        self.0.values().flatten().map(|grant| grant.until).min()
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// Dropping a sender tells those who wait on the request that it is gone.
+    requests: HashMap<Key, watch::Sender<Arc<Tracked>>>,
+    /// The requests being created here, with their policy and agent.
+    reserved: HashMap<Key, (String, String)>,
+}
+
+/// The store and its live copy.
+pub struct Approvals {
+    store: Box<dyn Store>,
+    keys: Arc<Keyring>,
+    state: Mutex<State>,
+    changed: watch::Sender<()>,
+    misses: Semaphore,
+}
+
+/// A place among an agent's pending requests, for one that is not stored yet.
+pub struct Reservation<'a>(&'a Approvals, Key);
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().reserved.remove(&self.1);
+    }
+}
+
+/// Versions of one object are whole numbers that grow.
+pub(super) fn version(request: &ApprovalRequest) -> u128 {
+    request.metadata.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+impl Approvals {
+    /// Starts following the store, and answers once the copy is whole.
+    pub async fn follow(store: impl Store + 'static, keys: Arc<Keyring>) -> Result<Arc<Self>, Error> {
+        let mut changes = store.watch()?;
+        let approvals = Arc::new(Self {
+            store: Box::new(store),
+            keys,
+            state: Mutex::default(),
+            changed: watch::Sender::default(),
+            misses: Semaphore::new(2),
+        });
+        changes.next().await.into_iter().for_each(|listed| approvals.apply(listed));
+        let follower = approvals.clone();
+        tokio::spawn(changes.for_each(move |change| {
+            follower.apply(change);
+            std::future::ready(())
+        }));
+        Ok(approvals)
+    }
+
+    fn apply(&self, change: Change) {
+        match change {
+            Change::Applied(request) => drop(self.track(*request)),
+            Change::Deleted(key) => drop(self.state.lock().requests.remove(&key)),
+            Change::Listed(requests) => {
+                let listed: HashSet<_> = requests.iter().map(key).collect();
+                self.state.lock().requests.retain(|key, _| listed.contains(key));
+                requests.into_iter().for_each(|request| drop(self.track(request)));
+            }
+        }
+        self.changed.send_replace(());
+    }
+
+    /// Notes a request, unless a later version of it is known, and answers the latest.
+    fn track(&self, mut request: ApprovalRequest) -> Arc<Tracked> {
+        request.metadata.managed_fields = None;
+        let tracked = Arc::new(Tracked { authentic: is_authentic(&request, &self.keys), request });
+        let mut state = self.state.lock();
+        let slot = state
+            .requests
+            .entry(key(&tracked.request))
+            .or_insert_with(|| watch::Sender::new(tracked.clone()));
+        slot.send_if_modified(|known| {
+            let (old, new) = (&known.request, &tracked.request);
+            let is_news = old.metadata.uid != new.metadata.uid || version(old) < version(new);
+            is_news.then(|| *known = tracked).is_some()
+        });
+        slot.borrow().clone()
+    }
+
+    /// Signals each change to any request.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// Follows one request.
+    pub fn watch(&self, key: &Key) -> Option<watch::Receiver<Arc<Tracked>>> {
+        self.state.lock().requests.get(key).map(watch::Sender::subscribe)
+    }
+
+    /// The known requests that `wanted` accepts.
+    pub fn select(&self, wanted: impl Fn(&Tracked) -> bool) -> Vec<Arc<Tracked>> {
+        let state = self.state.lock();
+        state
+            .requests
+            .values()
+            .filter_map(|slot| Some(slot.borrow()).filter(|known| wanted(known)).map(|known| known.clone()))
+            .collect()
+    }
+
+    /// One request as the store has it now.
+    pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<Tracked>>, Error> {
+        let found = self.store.get(key).await?;
+        if found.is_none() {
+            self.state.lock().requests.remove(key);
+        }
+        Ok(found.map(|request| self.track(request)))
+    }
+
+    /// One request as last seen.
+    pub fn known(&self, key: &Key) -> Option<Arc<Tracked>> {
+        self.state.lock().requests.get(key).map(|slot| slot.borrow().clone())
+    }
+
+    /// One request, from the copy if it is there. Agents choose these keys, so few misses reach the
+    /// store at a time.
+    pub async fn find(&self, key: &Key) -> Result<Option<Arc<Tracked>>, Error> {
+        if let Some(known) = self.known(key).filter(|known| known.request.is_bound()) {
+            return Ok(Some(known));
+        }
+        let _turn = self.misses.acquire().await;
+        self.fetch(key).await
+    }
+
+    /// Takes a place for a new request, unless its agent already has `most` pending under its policy.
+    pub fn reserve(
+        &self,
+        key: &Key,
+        call: &HeldCall,
+        most: usize,
+        now: Timestamp,
+    ) -> Option<Reservation<'_>> {
+        let mut state = self.state.lock();
+        let owner = (call.policy.clone(), call.agent_id.clone());
+        let stored = state.requests.iter().filter(|(_, slot)| {
+            let request = &slot.borrow().request;
+            let same_owner = request.spec.call.agent_id == owner.1 && request.spec.call.policy == owner.0;
+            same_owner
+                && request.spec.decision.is_none()
+                && lifecycle::settled(request, now).phase == Phase::Pending
+        });
+        let reserved = state.reserved.iter().filter(|(_, other)| **other == owner);
+        let others = stored
+            .map(|(key, _)| key)
+            .chain(reserved.map(|(key, _)| key))
+            .filter(|other| other.0 == key.0 && *other != key);
+        if others.collect::<HashSet<_>>().len() >= most {
+            return None;
+        }
+        state.reserved.insert(key.clone(), owner);
+        Some(Reservation(self, key.clone()))
+    }
+
+    /// Stores a request, and then vouches for it: only the store knows the uid that the binding covers.
+    pub async fn create(&self, request: ApprovalRequest) -> Result<Arc<Tracked>, Error> {
+        let created = self.track(self.store.create(request).await?);
+        let binding = Some(binding(&created.request, &self.keys));
+        let bind = |request: &ApprovalRequest| {
+            Some(ApprovalRequestStatus { binding: binding.clone(), ..lifecycle::stored(request) })
+        };
+        self.update(created, bind).await?.ok_or(Error::Conflict)
+    }
+
+    /// Stores the status that `next` makes of this very object, asking again whenever someone else
+    /// was faster. It answers nothing if `next` does, or if the object is gone.
+    pub async fn update(
+        &self,
+        mut current: Arc<Tracked>,
+        next: impl Fn(&ApprovalRequest) -> Option<ApprovalRequestStatus>,
+    ) -> Result<Option<Arc<Tracked>>, Error> {
+        // Every conflict is another writer's progress through a handful of phases.
+        for _ in 0..20 {
+            let Some(status) = next(&current.request) else { return Ok(None) };
+            match self
+                .store
+                .swap_status(ApprovalRequest { status: Some(status), ..current.request.clone() })
+                .await
+            {
+                Err(Error::Conflict) => {}
+                stored => return stored.map(|request| Some(self.track(request))),
+            }
+            let same = |fresh: &Arc<Tracked>| {
+                fresh.request.metadata.uid == current.request.metadata.uid
+                    && fresh.request.spec.call == current.request.spec.call
+            };
+            let Some(fresh) = self.fetch(&key(&current.request)).await?.filter(same) else { return Ok(None) };
+            current = fresh;
+        }
+        Err(Error::Conflict)
+    }
+
+    /// Stores what the decision and the clock have done to a request, if anything.
+    pub async fn settle(&self, tracked: Arc<Tracked>) -> Result<(), Error> {
+        let next = |request: &ApprovalRequest| {
+            Some(lifecycle::settled(request, Timestamp::now()))
+                .filter(|status| status.phase != lifecycle::stored(request).phase)
+        };
+        self.update(tracked, next).await.map(drop)
+    }
+
+    pub(super) async fn disown(&self, tracked: Arc<Tracked>) -> Result<(), Error> {
+        let next = |request: &ApprovalRequest| {
+            (!is_authentic(request, &self.keys)).then(|| lifecycle::disowned(request, Timestamp::now()))
+        };
+        self.update(tracked, next).await.map(drop)
+    }
+
+    pub(super) async fn delete(&self, request: &ApprovalRequest) -> Result<(), Error> {
+        match self.store.delete(request).await {
+            Err(Error::Conflict) => Ok(()),
+            deleted => deleted,
+        }
+    }
+
+    /// The grants that have not ended.
+    pub fn grants(&self, now: Timestamp) -> Grants {
+        let mut granting =
+            self.select(|tracked| tracked.authentic && tracked.request.spec.grant_for.is_some());
+        granting.sort_by_key(|tracked| key(&tracked.request));
+        let mut grants = Grants::default();
+        for Tracked { request, .. } in granting.iter().map(Arc::as_ref) {
+            if let Some(grant) = Grant::of(request).filter(|grant| now < grant.until) {
+                grants
+                    .0
+                    .entry(format!("{}/{}", key(request).0, request.spec.call.policy))
+                    .or_default()
+                    .push(grant);
+            }
+        }
+        grants
+    }
+}

@@ -1,0 +1,67 @@
+//! Where ApprovalRequests are kept, and a live copy of them.
+
+mod folder;
+mod index;
+mod kubernetes;
+mod sweep;
+
+use async_trait::async_trait;
+pub use folder::Folder;
+use futures_util::stream::BoxStream;
+pub use index::{Approvals, Grants, Reservation, Tracked};
+use kube::ResourceExt;
+pub use kubernetes::Kubernetes;
+pub use sweep::sweep;
+use toolgate_crds::ApprovalRequest;
+use toolgate_engine::approval::lifecycle::Answer;
+
+/// A request's namespace and name.
+pub type Key = (String, String);
+
+/// The [`Key`] of a request.
+pub fn key(request: &ApprovalRequest) -> Key {
+    (request.namespace().unwrap_or_default(), request.name_any())
+}
+
+/// Why the store did not do something.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Someone else created, changed or deleted the request first.
+    #[error("the request has changed in the meantime; look at it again")]
+    Conflict,
+    /// The store would not.
+    #[error("{0}")]
+    Refused(String),
+    /// The store could not.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// What a watch reports.
+pub enum Change {
+    /// These are all the requests there are.
+    Listed(Vec<ApprovalRequest>),
+    /// One is new or changed.
+    Applied(Box<ApprovalRequest>),
+    /// One is gone.
+    Deleted(Key),
+}
+
+/// Kubernetes, or a folder.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Stores a new request and gives it a uid. A name that is taken is a conflict.
+    async fn create(&self, request: ApprovalRequest) -> Result<ApprovalRequest, Error>;
+    /// Reads one request.
+    async fn get(&self, key: &Key) -> Result<Option<ApprovalRequest>, Error>;
+    /// Reads them all.
+    async fn list(&self) -> Result<Vec<ApprovalRequest>, Error>;
+    /// Stores the request's status, if nothing has changed since it was read.
+    async fn swap_status(&self, request: ApprovalRequest) -> Result<ApprovalRequest, Error>;
+    /// Records a decision on this very object, if it has none.
+    async fn decide(&self, request: &ApprovalRequest, answer: &Answer) -> Result<ApprovalRequest, Error>;
+    /// Deletes this very object.
+    async fn delete(&self, request: &ApprovalRequest) -> Result<(), Error>;
+    /// Reports everything, and then each change. It rides out failures.
+    fn watch(&self) -> Result<BoxStream<'static, Change>, Error>;
+}

@@ -1,0 +1,136 @@
+//! Standalone policies: the same manifests as in a cluster, in a file or a folder.
+
+mod manifest;
+mod yaml;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+pub use manifest::Fault;
+use manifest::Manifest;
+use toolgate_crds::SecretRef;
+use toolgate_engine::policy::{GatewayConfig, Problem, Source};
+
+use crate::approvals::Grants;
+
+/// A Secret's value given on the command line. It serves every namespace, and outranks a manifest.
+pub struct GivenSecret {
+    /// The Secret and key.
+    pub reference: SecretRef,
+    /// The value.
+    pub value: String,
+}
+
+/// Each file's time and size, by which a change is noticed.
+#[derive(Clone, Default, PartialEq)]
+pub struct Listing(BTreeMap<PathBuf, Option<(SystemTime, u64)>>);
+
+/// The policy files, and what is served from them.
+pub struct PolicyFiles {
+    root: PathBuf,
+    data: PathBuf,
+    given: Vec<GivenSecret>,
+    /// The last readable state of each file.
+    manifests: BTreeMap<PathBuf, Manifest>,
+    configs: BTreeMap<String, GatewayConfig>,
+}
+
+impl PolicyFiles {
+    /// Nothing is read yet. The data folder is left out if it lies under `root`.
+    pub fn new(root: PathBuf, data: PathBuf, given: Vec<GivenSecret>) -> Self {
+        Self { root, data, given, manifests: BTreeMap::new(), configs: BTreeMap::new() }
+    }
+
+    /// The files as they are now.
+    pub fn list(&self) -> Listing {
+        if !self.root.is_dir() {
+            return Listing([(self.root.clone(), stamp(&self.root))].into());
+        }
+        let data = self.data.canonicalize().ok();
+        let wanted = |entry: &walkdir::DirEntry| {
+            let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+            entry.depth() == 0
+                || !hidden && (!entry.file_type().is_dir() || entry.path().canonicalize().ok() != data)
+        };
+        let is_manifest = |path: &PathBuf| {
+            path.extension().is_some_and(|ending| {
+                ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
+            })
+        };
+        let entries = walkdir::WalkDir::new(&self.root).follow_links(true).into_iter().filter_entry(wanted);
+        let paths = entries.flatten().map(walkdir::DirEntry::into_path).filter(is_manifest);
+        Listing(paths.map(|path| (path.clone(), stamp(&path))).collect())
+    }
+
+    /// Reads the listed files. One that has become unreadable keeps its last readable state.
+    pub fn read(&mut self, listing: &Listing) -> Vec<Fault> {
+        self.manifests.retain(|path, _| listing.0.contains_key(path));
+        let mut read = |path: &PathBuf| {
+            Manifest::read(path).map(|manifest| self.manifests.insert(path.clone(), manifest)).err()
+        };
+        listing.0.keys().filter_map(&mut read).collect()
+    }
+
+    /// Works out the configs. A policy that has become broken keeps its last good one.
+    pub fn resolve(&mut self, grants: &Grants) -> Vec<Fault> {
+        let secrets = self.manifests.values().flat_map(|manifest| &manifest.secrets);
+        let secrets: HashMap<_, _> =
+            secrets.map(|secret| ((&secret.namespace, &secret.name), &secret.content)).collect();
+        let (mut configs, mut seen, mut faults) = (BTreeMap::new(), HashMap::new(), Vec::new());
+        for (path, manifest) in &self.manifests {
+            for policy in &manifest.policies {
+                let key = format!("{}/{}", policy.namespace, policy.name);
+                if let Some(first) = seen.insert(key.clone(), path) {
+                    let message = format!(
+                        "policy `{key}` is also defined in {}; rename or remove one",
+                        first.display()
+                    );
+                    faults.push(
+                        manifest.fault(&policy.place, &Problem { field: "metadata.name".into(), message }),
+                    );
+                    configs.remove(&key);
+                    configs.extend(self.configs.get(&key).map(|last| (key, last.clone())));
+                    continue;
+                }
+                let lookup = |wanted: &SecretRef| {
+                    let given = self
+                        .given
+                        .iter()
+                        .rfind(|given| given.reference == *wanted)
+                        .map(|given| given.value.as_bytes());
+                    let stored = || {
+                        Some(secrets.get(&(&policy.namespace, &wanted.name))?.get(&wanted.key)?.as_slice())
+                    };
+                    given.or_else(stored).map(|value| String::from_utf8_lossy(value).into_owned()).ok_or_else(|| {
+                        let SecretRef { name, key } = wanted;
+                        let namespace = &policy.namespace;
+                        format!("no Secret `{name}` with key `{key}` in namespace `{namespace}`; add its manifest, or pass `--secret {name}/{key}=env:VAR`")
+                    })
+                };
+                let source =
+                    Source { namespace: &policy.namespace, name: &policy.name, spec: &policy.content };
+                let resolution =
+                    GatewayConfig::resolve(&source, &lookup, grants.of(&key), self.configs.get(&key));
+                faults
+                    .extend(resolution.problems.iter().map(|problem| manifest.fault(&policy.place, problem)));
+                configs.extend(resolution.config.map(|config| (key, config)));
+            }
+        }
+        self.configs = configs;
+        faults
+    }
+
+    /// What to serve.
+    pub fn configs(&self) -> impl Iterator<Item = &GatewayConfig> {
+        self.configs.values()
+    }
+}
+
+fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
+    let metadata = path.metadata().ok()?;
+    Some((metadata.modified().ok()?, metadata.len()))
+}
+
+#[cfg(test)]
+mod tests;

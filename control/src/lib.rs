@@ -1,0 +1,11 @@
+//! What the two ways of running share: manifests, keys, the approval store and telemetry.
+//!
+//! A cluster keeps things in the Kubernetes API and standalone keeps them in files. Only the reading
+//! and writing differ; what is done with them is written once, here or in the engine.
+
+pub mod approvals;
+pub mod cluster;
+pub mod disk;
+pub mod files;
+pub mod keys;
+pub mod process;

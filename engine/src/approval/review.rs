@@ -1,0 +1,100 @@
+//! What a person is shown before deciding. Every front end formats this one value.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use toolgate_crds::{ApprovalRequest, Phase};
+
+use super::lifecycle;
+use crate::json::{DEFAULT_DEPTH, Json};
+use crate::text::inert;
+
+/// A request in the order in which to read it. Every string is one line of inert text.
+#[derive(Debug)]
+pub struct Review {
+    /// The real call: the tool, or the method and full URL.
+    pub call: String,
+    /// Who asks, and the identity behind that name.
+    pub agent: String,
+    /// The policy, and for MCP the server's URL.
+    pub service: String,
+    /// Why it was held, a line for each cause.
+    pub why: Vec<String>,
+    /// When it was held.
+    pub held: String,
+    /// The risk score, from 0 to 1.
+    pub score: f64,
+    /// How the score came about.
+    pub explanation: String,
+    /// What the agent says that it is for.
+    pub intent: Option<String>,
+    /// The headers, without credentials.
+    pub headers: Vec<String>,
+    /// What `body` is: the arguments, or a body and its encoding.
+    pub body_title: &'static str,
+    /// The whole body, laid out for reading.
+    pub body: Vec<String>,
+    /// How far the request has come.
+    pub phase: Phase,
+    /// How long is left to decide, while it is pending.
+    pub time_left: Option<Duration>,
+    /// The longest standing grant on offer.
+    pub max_grant: Option<Duration>,
+}
+
+impl Review {
+    /// The review of `request` at this moment.
+    pub fn of(request: &ApprovalRequest, now: Timestamp) -> Self {
+        let held = &request.spec.call;
+        let policy = format!("{}/{}", request.metadata.namespace.as_deref().unwrap_or_default(), held.policy);
+        let (call, service) = match &held.tool {
+            Some(tool) if held.method == "tools/call" => (tool.clone(), format!("{policy} ({})", held.url)),
+            Some(name) => (format!("{} {name}", held.method), format!("{policy} ({})", held.url)),
+            None => (format!("{} {}", held.method, held.url), policy),
+        };
+        let is_form = held
+            .headers
+            .get("content-type")
+            .is_some_and(|kind| kind.to_lowercase().contains("x-www-form-urlencoded"));
+        let (body_title, body) = match Json::parse(held.body.as_bytes(), DEFAULT_DEPTH) {
+            _ if held.binary => ("Body (binary, in base64)", vec![held.body.clone()]),
+            Ok(json) => (
+                if held.tool.is_some() { "Arguments" } else { "Body" },
+                json.pretty().split('\n').map(inert).collect(),
+            ),
+            Err(_) if is_form => {
+                let fields = form_urlencoded::parse(held.body.as_bytes());
+                ("Body (form)", fields.map(|(key, value)| inert(&format!("{key} = {value}"))).collect())
+            }
+            Err(_) => ("Body", held.body.lines().map(inert).collect()),
+        };
+        let seconds = |from: Timestamp, to: Timestamp| {
+            Duration::from_secs((to.as_second() - from.as_second()).max(0).unsigned_abs())
+        };
+        let phase = lifecycle::settled(request, now).phase;
+        let why = |hold: &toolgate_crds::Hold| match hold.reviewers.as_str() {
+            crate::verdict::DEFAULT_REVIEWERS => inert(&hold.message),
+            group => inert(&format!("{} (reviewers: {group})", hold.message)),
+        };
+        Self {
+            call: inert(&call),
+            agent: inert(&format!("{} ({})", held.agent, held.agent_id)),
+            service: inert(&service),
+            why: held.holds.iter().map(why).collect(),
+            held: format!(
+                "{} ({} ago)",
+                held.held_at.0,
+                humantime::format_duration(seconds(held.held_at.0, now))
+            ),
+            score: held.score,
+            explanation: inert(&held.explanation),
+            intent: held.intent.as_deref().map(inert),
+            headers: held.headers.iter().map(|(name, value)| inert(&format!("{name}: {value}"))).collect(),
+            body_title,
+            body,
+            phase,
+            time_left: (phase == Phase::Pending).then(|| seconds(now, held.expires_at.0)),
+            max_grant: held.max_grant.as_deref().and_then(|text| crate::policy::duration(text).ok()),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! A call as the checks see it, whichever door it came through.
+
+pub mod headers;
+pub mod mcp;
+mod path;
+mod payload;
+
+use http::HeaderMap;
+pub use path::Path;
+pub(crate) use path::fully_decoded;
+pub use payload::{Payload, form};
+
+use crate::json::{Json, canonical_members, framed};
+use crate::verdict::Refusal;
+
+/// One request from an agent. It borrows from the bytes that will be forwarded.
+#[derive(Debug)]
+pub struct Call<'a> {
+    /// The HTTP method, or the MCP method.
+    pub method: &'a str,
+    /// What is called.
+    pub target: Target<'a>,
+    /// The query as written, without its `?`.
+    pub raw_query: &'a str,
+    /// The query's fields.
+    pub query: Json<'a>,
+    /// The headers that will be forwarded.
+    pub headers: &'a HeaderMap,
+    /// The body, decompressed.
+    pub body: &'a [u8],
+    /// The body, parsed.
+    pub payload: Payload<'a>,
+    /// What the agent says the call is for.
+    pub intent: Option<&'a str>,
+    /// The conversation, if the agent's host named one.
+    pub session: Option<&'a str>,
+}
+
+/// What rules select by.
+#[derive(Debug)]
+pub enum Target<'a> {
+    /// A path below the upstream's URL.
+    Http(Path<'a>),
+    /// An MCP tool, resource or prompt.
+    Mcp(mcp::Feature, &'a str),
+    /// MCP's own traffic: handshakes, lists, pings, polls and answers to the server.
+    Protocol,
+    /// An MCP method that the gateway does not know, and so cannot judge.
+    Unknown,
+}
+
+impl<'a> Call<'a> {
+    /// Reads an HTTP request, refusing one that a server could take for another.
+    pub fn http(
+        method: &'a str,
+        path: &'a str,
+        raw_query: &'a str,
+        headers: &'a HeaderMap,
+        body: &'a [u8],
+        max_depth: usize,
+    ) -> Result<Self, Refusal> {
+        if !method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-')
+            || ["CONNECT", "TRACE", "TRACK"].contains(&method)
+        {
+            return Err(Refusal::malformed("the method must be upper case, and not CONNECT or TRACE"));
+        }
+        let call = Self {
+            method,
+            target: Target::Http(Path::parse(path)?),
+            raw_query,
+            query: form(raw_query.as_bytes())?,
+            headers,
+            body,
+            payload: Payload::parse(headers, body, max_depth)?,
+            intent: None,
+            session: None,
+        };
+        if [Some(&call.query), call.args()].into_iter().flatten().any(|fields| overrides(fields, method)) {
+            return Err(Refusal::malformed(
+                "`_method` makes some servers run another method; send the real one",
+            ));
+        }
+        Ok(call)
+    }
+
+    /// The tool's arguments, or the JSON or form body.
+    pub fn args(&self) -> Option<&Json<'a>> {
+        match &self.payload {
+            Payload::Json(json) | Payload::Form(json) => Some(json),
+            Payload::Message(message) => message.get("params")?.get("arguments"),
+            Payload::Empty | Payload::Opaque => None,
+        }
+    }
+
+    /// The MCP tool, resource or prompt.
+    pub fn name(&self) -> Option<&'a str> {
+        if let Target::Mcp(_, name) = self.target { Some(name) } else { None }
+    }
+
+    /// The HTTP path.
+    pub fn path(&self) -> Option<&Path<'a>> {
+        if let Target::Http(path) = &self.target { Some(path) } else { None }
+    }
+
+    /// Whether this is work for a tool, as opposed to the protocol's own traffic.
+    pub fn is_work(&self) -> bool {
+        !matches!(self.target, Target::Protocol)
+    }
+
+    /// Feeds `sink` bytes that are equal for the same call, however it is spelt and whatever ids
+    /// and tracing it carries.
+    pub fn identity(&self, sink: &mut impl FnMut(&[u8])) {
+        framed(b'm', self.method.as_bytes(), sink);
+        framed(b'p', self.path().map_or("", |path| path.raw).as_bytes(), sink);
+        canonical_form(self.raw_query.as_bytes(), sink);
+        match &self.payload {
+            Payload::Message(message) => {
+                let params = message.get("params").map(Json::members).unwrap_or_default();
+                canonical_members(
+                    params.iter().filter(|(key, value)| mcp::is_part_of_the_call(key, value)),
+                    sink,
+                );
+            }
+            Payload::Json(json) => json.canonical(sink),
+            Payload::Form(_) => canonical_form(self.body, sink),
+            Payload::Empty | Payload::Opaque => headers::without_boundary(self.headers, self.body, sink),
+        }
+        headers::identity(self.headers, sink);
+    }
+}
+
+fn overrides(fields: &Json, method: &str) -> bool {
+    fields
+        .get("_method")
+        .is_some_and(|value| !value.as_str().is_some_and(|named| named.eq_ignore_ascii_case(method)))
+}
+
+fn canonical_form(bytes: &[u8], sink: &mut impl FnMut(&[u8])) {
+    let mut fields: Vec<_> = bytes.split(|byte| *byte == b'&').filter(|field| !field.is_empty()).collect();
+    // Stable, because the order of one key's values matters.
+    fields.sort_by_key(|field| field.split(|byte| *byte == b'=').next());
+    fields.iter().for_each(|field| framed(b'&', field, sink));
+    sink(b"?");
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::Request;
+
+    fn identity(request: &Request) -> Vec<u8> {
+        let mut out = Vec::new();
+        request.with_call(|call| call.identity(&mut |bytes| out.extend(bytes)));
+        out
+    }
+
+    #[test]
+    fn the_same_call_is_recognised_through_spelling_ids_and_tracing() {
+        let first = Request::http("POST /a?x=1&y=2", "a=1&b=2").header("idempotency-key", "one");
+        let second = Request::http("POST /a?y=2&x=1", "b=2&a=1").header("traceparent", "00-1");
+        assert_eq!(identity(&first), identity(&second));
+
+        let first = Request::mcp(r#"{"id":1,"method":"tools/call","params":{"name":"t","arguments":{}}}"#);
+        let second =
+            Request::mcp(r#"{"id":"b","method":"tools/call","params":{"_meta":{"a":1},"name":"t"}}"#);
+        assert_eq!(identity(&first), identity(&second));
+    }
+
+    #[test]
+    fn a_header_that_can_change_the_effect_makes_another_call() {
+        let plain = Request::http("POST /a", "a=1");
+        assert_ne!(
+            identity(&plain),
+            identity(&Request::http("POST /a", "a=1").header("stripe-account", "x"))
+        );
+        assert_ne!(identity(&plain), identity(&Request::http("POST /a", "a=2")));
+    }
+
+    #[test]
+    fn a_multipart_boundary_does_not_count() {
+        let upload = |boundary: &str, content: &str| {
+            let body = format!("--{boundary}\r\n\r\n{content}\r\n--{boundary}--");
+            let kind = format!("multipart/form-data; boundary={boundary}");
+            identity(&Request::http("POST /a", &body).header("content-type", &kind))
+        };
+        assert_eq!(upload("first", "x"), upload("second", "x"));
+        assert_ne!(upload("first", "x"), upload("first", "y"));
+    }
+}

@@ -1,0 +1,23 @@
+//! Every decision that Toolgate makes, as synchronous functions with no I/O, clock or randomness.
+//!
+//! A [`policy::Policy`] is compiled once. A door turns a wire message into a [`call::Call`] that
+//! borrows from it. Each check then adds what it finds to one [`verdict::Findings`], so the order
+//! of checks never changes the outcome. The gateway supplies the time and the shared state.
+
+pub mod approval;
+pub mod audit;
+pub mod call;
+pub mod json;
+pub mod keys;
+pub mod limits;
+pub mod loops;
+pub mod packed;
+pub mod policy;
+pub mod risk;
+pub mod rules;
+pub mod scan;
+pub mod text;
+pub mod verdict;
+
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,289 @@
+//! What an expression reads, and whether a server could read the same call differently.
+//!
+//! A rule that tests `args.force` is dodged by `Force` on a server that ignores case, and by
+//! `?force=1` on one that merges query and body. Such calls are refused, but only where a rule
+//! looks: `PATH` beside `Path` in a map that no rule reads is honest.
+
+use cel::IdedExpr;
+use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
+
+use super::expr::ENV;
+use crate::call::{Call, Payload};
+use crate::json::{Json, Value};
+use crate::text::{fold_case, suggest};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Variable {
+    Args,
+    Query,
+    Headers,
+    Method,
+    Path,
+    Tool,
+    Agent,
+    Intent,
+}
+
+impl Variable {
+    pub const ALL: [Self; 8] = [
+        Self::Args,
+        Self::Query,
+        Self::Headers,
+        Self::Method,
+        Self::Path,
+        Self::Tool,
+        Self::Agent,
+        Self::Intent,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Args => "args",
+            Self::Query => "query",
+            Self::Headers => "headers",
+            Self::Method => "method",
+            Self::Path => "path",
+            Self::Tool => "tool",
+            Self::Agent => "agent",
+            Self::Intent => "intent",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Step {
+    Key(String),
+    /// Any item or member.
+    Each,
+    /// Any value at or below, where the expression is too intricate to follow.
+    Below,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Trail {
+    root: Variable,
+    steps: Vec<Step>,
+}
+
+#[derive(Default)]
+pub struct Reads {
+    pub variables: Vec<Variable>,
+    trails: Vec<Trail>,
+}
+
+/// The loop variables in force, and where their values come from.
+type Locals<'e> = Vec<(&'e str, Vec<Trail>)>;
+
+impl Reads {
+    /// Also refuses unknown variables and functions, which CEL would only notice at run time.
+    pub fn of(tree: &IdedExpr) -> Result<Self, String> {
+        let mut reads = Self::default();
+        reads.walk(tree, &mut Vec::new())?;
+        Ok(reads)
+    }
+
+    /// Notes what `node` reads, and answers where its own value may come from.
+    fn walk<'e>(&mut self, node: &'e IdedExpr, locals: &mut Locals<'e>) -> Result<Vec<Trail>, String> {
+        match &node.expr {
+            Expr::Ident(name) => self.identifier(name, locals),
+            Expr::Select(select) => {
+                let from = self.walk(&select.operand, locals)?;
+                self.step(from, Step::Key(select.field.clone()))
+            }
+            Expr::Call(call) => self.call(call, locals),
+            Expr::Comprehension(each) => {
+                let range = self.walk(&each.iter_range, locals)?;
+                let (items, outer) = (self.step(range, Step::Each)?, locals.len());
+                locals.push((&each.iter_var, items.clone()));
+                locals.extend(each.iter_var2.as_deref().map(|name| (name, items)));
+                locals.push((&each.accu_var, Vec::new()));
+                let made =
+                    self.mixed([&each.accu_init, &each.loop_cond, &each.loop_step, &each.result], locals);
+                locals.truncate(outer);
+                made
+            }
+            Expr::List(list) => self.mixed(&list.elements, locals),
+            Expr::Map(map) => {
+                let entries = map.entries.iter().filter_map(|entry| match &entry.expr {
+                    EntryExpr::MapEntry(entry) => Some([&entry.key, &entry.value]),
+                    EntryExpr::StructField(_) => None,
+                });
+                self.mixed(entries.flatten(), locals)
+            }
+            Expr::Literal(_) => Ok(Vec::new()),
+            _ => Err("message literals are not supported; write a map, as in `{'a': 1}`".into()),
+        }
+    }
+
+    fn identifier(&mut self, name: &str, locals: &Locals) -> Result<Vec<Trail>, String> {
+        if let Some((_, trails)) = locals.iter().rfind(|(local, _)| *local == name) {
+            return Ok(trails.clone());
+        }
+        let Some(root) = Variable::ALL.into_iter().find(|variable| variable.name() == name) else {
+            return match ENV.types().find_type(name) {
+                Some(_) => Ok(Vec::new()),
+                None => Err(format!(
+                    "unknown variable `{name}`; {}",
+                    suggest(name, &Variable::ALL.map(Variable::name))
+                )),
+            };
+        };
+        if !self.variables.contains(&root) {
+            self.variables.push(root);
+        }
+        Ok(vec![Trail { root, steps: Vec::new() }])
+    }
+
+    fn call<'e>(&mut self, call: &'e CallExpr, locals: &mut Locals<'e>) -> Result<Vec<Trail>, String> {
+        let name = call.func_name.as_str();
+        match (name, call.args.as_slice()) {
+            (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [from, key])
+            | (operators::IN, [key, from]) => {
+                self.walk(key, locals)?;
+                let from = self.walk(from, locals)?;
+                return self.step(from, literal(key).map_or(Step::Each, |key| Step::Key(key.into())));
+            }
+            ("matches", [.., pattern])
+                if literal(pattern).is_some_and(|text| regex::Regex::new(text).is_err()) =>
+            {
+                return Err(
+                    "`matches` has an invalid regular expression; write RE2 syntax, as in `r'^a\\d+$'`"
+                        .into(),
+                );
+            }
+            _ => {}
+        }
+        let declared = |name: &str| ENV.function(name).is_some();
+        let target = call.target.as_deref().filter(
+            |target| !matches!(&target.expr, Expr::Ident(namespace) if declared(&format!("{namespace}.{name}"))),
+        );
+        let namespaced = call.target.is_some() && target.is_none();
+        if name.chars().all(|letter| letter.is_ascii_alphanumeric()) && !namespaced && !declared(name) {
+            let common = [
+                "startsWith",
+                "endsWith",
+                "contains",
+                "matches",
+                "size",
+                "int",
+                "double",
+                "string",
+                "lowerAscii",
+            ];
+            return Err(format!("unknown function `{name}`; {}", suggest(name, &common)));
+        }
+        self.mixed(target.into_iter().chain(&call.args), locals)
+    }
+
+    /// A value made of several others may hold anything that they hold.
+    fn mixed<'e>(
+        &mut self,
+        parts: impl IntoIterator<Item = &'e IdedExpr>,
+        locals: &mut Locals<'e>,
+    ) -> Result<Vec<Trail>, String> {
+        let mut sources = Vec::new();
+        for part in parts {
+            for mut trail in self.walk(part, locals)? {
+                trail.steps.push(Step::Below);
+                trail.steps.dedup_by(|a, b| *a == Step::Below && *b == Step::Below);
+                if matches!(trail.root, Variable::Args | Variable::Query) && !sources.contains(&trail) {
+                    sources.push(trail);
+                }
+            }
+        }
+        Ok(sources)
+    }
+
+    fn step(&mut self, mut trails: Vec<Trail>, step: Step) -> Result<Vec<Trail>, String> {
+        for trail in &mut trails {
+            match (trail.root, &step) {
+                (Variable::Args | Variable::Query, _) | (Variable::Headers, Step::Each) => {}
+                (Variable::Headers, Step::Key(name)) if name.to_lowercase() == *name => {}
+                (Variable::Headers, Step::Key(name)) => {
+                    return Err(format!("header names are lower case here; write `{}`", name.to_lowercase()));
+                }
+                (text, _) => {
+                    return Err(format!("`{0}` is a string; test it as in `{0}.contains('a')`", text.name()));
+                }
+            }
+            if step == Step::Each && trail.steps.last() == Some(&Step::Below) {
+                continue;
+            }
+            trail.steps.push(step.clone());
+            if !self.trails.contains(trail) {
+                self.trails.push(trail.clone());
+            }
+        }
+        Ok(trails)
+    }
+
+    /// Says why a value that the expression reads has more than one meaning in this call.
+    pub fn refuse_ambiguity(&self, call: &Call) -> Result<(), String> {
+        let args = (call.args(), matches!(call.payload, Payload::Form(_)));
+        let query = (Some(&call.query), true);
+        for trail in &self.trails {
+            let ((own, is_form), (other, other_root)) = match trail.root {
+                Variable::Args => (args, (query.0, Variable::Query)),
+                Variable::Query => (query, (args.0, Variable::Args)),
+                _ => continue,
+            };
+            own.map_or(Ok(()), |own| follow(own, &trail.steps, is_form))?;
+            let Some(Step::Key(key)) = trail.steps.iter().find(|step| **step != Step::Below) else {
+                continue;
+            };
+            let holds_key = |fields: Option<&Json>| {
+                fields.is_some_and(|fields| fields.members().iter().any(|(sent, _)| same_field(sent, key)))
+            };
+            let reads_both =
+                || self.trails.iter().any(|twin| twin.root == other_root && twin.steps == trail.steps);
+            if holds_key(other) && (holds_key(own) || !reads_both()) {
+                let expected = if trail.root == Variable::Args { "body" } else { "query" };
+                return Err(format!("`{key}` must be sent once, in the {expected} alone"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn literal(node: &IdedExpr) -> Option<&str> {
+    if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
+}
+
+/// Whether a server could take the form key `sent` for `read`, as `amount[]` for `amount`, or
+/// `items[0]` for `items[]`.
+fn same_field(sent: &str, read: &str) -> bool {
+    let (sent, read) = (fold_case(sent.trim()), fold_case(read));
+    let within = |whole: &str, part: &str| {
+        let rest = whole.strip_prefix(part.strip_suffix("[]").unwrap_or(part));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('['))
+    };
+    within(&sent, &read) || within(&read, &sent)
+}
+
+fn follow(json: &Json, steps: &[Step], is_form: bool) -> Result<(), String> {
+    let Some((step, rest)) = steps.split_first() else { return Ok(()) };
+    let mut children = json.items().iter().chain(json.members().iter().map(|(_, value)| value));
+    match step {
+        Step::Key(key) => json.members().iter().try_for_each(|(sent, value)| {
+            if sent != key {
+                let alike = if is_form { same_field(sent, key) } else { fold_case(sent) == fold_case(key) };
+                return if alike {
+                    Err(format!("another key could be read as `{key}`; send it in that spelling"))
+                } else {
+                    Ok(())
+                };
+            }
+            if is_form && matches!(value.value, Value::Array(_)) && !key.ends_with("[]") {
+                return Err(format!("`{key}` is sent more than once"));
+            }
+            follow(value, rest, false)
+        }),
+        Step::Each => children.try_for_each(|child| follow(child, rest, false)),
+        Step::Below => {
+            follow(json, rest, is_form)?;
+            // A second `Below` would make this quadratic in the depth, and finds nothing new.
+            let next = rest.iter().position(|step| *step == Step::Below).map_or(steps.len(), |at| at + 1);
+            children.try_for_each(|child| follow(child, steps.get(..next).unwrap_or(steps), false))
+        }
+    }
+}

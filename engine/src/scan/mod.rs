@@ -1,0 +1,60 @@
+//! The scanners. Each takes time linear in its input, whatever that holds.
+//!
+//! [`egress`] looks for secrets and personal data in a call, with the [`Detector`] that also masks
+//! them. [`ingress`] takes credentials and injected instructions out of a result. Both look through
+//! the same encodings.
+
+mod credentials;
+pub mod egress;
+mod encoded;
+pub mod ingress;
+pub mod injection;
+mod reveal;
+mod runs;
+mod sensitive;
+
+use std::ops::Range;
+
+pub use credentials::Credentials;
+pub use sensitive::{Detector, Finding, Kind};
+
+/// How many layers of encoding the scanners look through.
+const MAX_LAYERS: usize = 3;
+
+/// `text` with each range replaced by its label. Ranges that overlap become one.
+fn replace(text: &[u8], mut cuts: Vec<(Range<usize>, &str)>) -> Vec<u8> {
+    cuts.sort_by_key(|(range, _)| range.start);
+    let (mut out, mut done) = (Vec::with_capacity(text.len()), 0);
+    for (range, label) in cuts {
+        if let Some(before) = text.get(done..range.start) {
+            out.extend([before, b"[", label.as_bytes(), b"]"].concat());
+        }
+        done = done.max(range.end);
+    }
+    out.extend(text.get(done..).unwrap_or_default());
+    out
+}
+
+/// Up to `length` bytes of `text` that end at `end`.
+fn before(text: &[u8], end: usize, length: usize) -> &[u8] {
+    text.get(end.saturating_sub(length)..end).unwrap_or_default()
+}
+
+/// Up to `length` bytes of `text` from `start`.
+fn after(text: &[u8], start: usize, length: usize) -> &[u8] {
+    text.get(start..text.len().min(start.saturating_add(length))).unwrap_or_default()
+}
+
+fn slice<'t>(text: &'t [u8], range: &Range<usize>) -> &'t [u8] {
+    text.get(range.clone()).unwrap_or_default()
+}
+
+fn lossy(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+}
+
+/// Compiles a byte pattern that is part of the program.
+#[expect(clippy::expect_used, reason = "the tests compile every built-in pattern")]
+fn pattern(source: &str) -> regex::bytes::Regex {
+    regex::bytes::RegexBuilder::new(source).unicode(false).build().expect("a valid built-in pattern")
+}

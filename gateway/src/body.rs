@@ -1,0 +1,100 @@
+//! Reading a body whole, within a limit.
+
+use std::io::{self, Read};
+
+use bytes::{Bytes, BytesMut};
+use http::HeaderMap;
+use http::header::CONTENT_ENCODING;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+
+#[derive(Debug)]
+pub enum Error {
+    TooLarge,
+    /// The connection broke.
+    Cut,
+    /// The `Content-Encoding` is unknown, or the body is not what it says.
+    Undecodable,
+}
+
+pub async fn collect(mut body: Incoming, limit: usize) -> Result<Bytes, Error> {
+    let announced = usize::try_from(body.size_hint().lower())
+        .ok()
+        .filter(|size| *size <= limit)
+        .ok_or(Error::TooLarge)?;
+    let (mut first, mut joined) = (Bytes::new(), BytesMut::new());
+    while let Some(frame) = body.frame().await {
+        let Ok(chunk) = frame.map_err(|_| Error::Cut)?.into_data() else { continue };
+        if first.len() + joined.len() + chunk.len() > limit {
+            return Err(Error::TooLarge);
+        }
+        // Most bodies arrive in one piece, and are then never copied.
+        if first.is_empty() && joined.is_empty() {
+            first = chunk;
+        } else {
+            joined.reserve(announced.min(1 << 20).saturating_sub(joined.len()));
+            joined.extend_from_slice(&std::mem::take(&mut first));
+            joined.extend_from_slice(&chunk);
+        }
+    }
+    Ok(if joined.is_empty() { first } else { joined.freeze() })
+}
+
+/// Whether the headers say that the body is compressed.
+pub fn is_encoded(headers: &HeaderMap) -> bool {
+    headers
+        .get_all(CONTENT_ENCODING)
+        .iter()
+        .any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+}
+
+/// The body with its `Content-Encoding` undone.
+pub fn decode(headers: &HeaderMap, body: &Bytes, limit: usize) -> Result<Bytes, Error> {
+    if body.is_empty() || !is_encoded(headers) {
+        return Ok(body.clone());
+    }
+    let codings: Vec<_> = headers
+        .get_all(CONTENT_ENCODING)
+        .iter()
+        .map(|coding| coding.as_bytes().to_ascii_lowercase())
+        .collect();
+    let source = body.as_ref();
+    let reader: Box<dyn Read> = match codings.join(&b',').as_slice() {
+        b"gzip" | b"x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(source)),
+        b"deflate" => Box::new(flate2::read::ZlibDecoder::new(source)),
+        b"br" => Box::new(brotli_decompressor::Decompressor::new(source, 1 << 16)),
+        b"zstd" => Box::new(ZstdFrames(source, None)),
+        _ => return Err(Error::Undecodable),
+    };
+    let mut plain = Vec::new();
+    reader.take(limit as u64 + 1).read_to_end(&mut plain).map_err(|_| Error::Undecodable)?;
+    if plain.len() > limit { Err(Error::TooLarge) } else { Ok(plain.into()) }
+}
+
+/// Reads every frame: a server would, so stopping at the first would leave the rest unscanned.
+struct ZstdFrames<'a>(
+    &'a [u8],
+    Option<ruzstd::decoding::StreamingDecoder<&'a [u8], ruzstd::decoding::FrameDecoder>>,
+);
+
+impl Read for ZstdFrames<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match &mut self.1 {
+                None if self.0.is_empty() => return Ok(0),
+                None => {
+                    self.1 = Some(ruzstd::decoding::StreamingDecoder::new(self.0).map_err(io::Error::other)?)
+                }
+                Some(frame) => match frame.read(out)? {
+                    0 if !out.is_empty() => (self.0, self.1) = (frame.get_ref(), None),
+                    read => return Ok(read),
+                },
+            }
+        }
+    }
+}
+
+/// A size as the flags take it.
+pub fn size(bytes: usize) -> impl std::fmt::Display {
+    bytesize::ByteSize(bytes as u64)
+}

@@ -1,0 +1,145 @@
+//! The policies being served. A call reads one catalog, and a change swaps in another.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use toolgate_control::cluster::Revisions;
+use toolgate_engine::keys::KeyHash;
+use toolgate_engine::policy::{Caller, GatewayConfig, Policy};
+use toolgate_engine::scan::{Credentials, Detector};
+use toolgate_engine::verdict::{Reason, Refusal};
+
+use crate::{Gateway, upstream};
+
+/// A policy with what serving it needs.
+#[derive(Clone)]
+pub struct Service {
+    pub policy: Arc<Policy>,
+    pub client: Arc<upstream::Client>,
+    config: Arc<GatewayConfig>,
+    /// The credentials of every policy in the namespace.
+    held: Arc<Credentials>,
+}
+
+impl Service {
+    pub fn detector(&self) -> Detector<'_> {
+        self.policy.egress.detector(&self.held)
+    }
+}
+
+/// One agent under one policy.
+#[derive(Clone)]
+pub struct Route {
+    pub service: Arc<Service>,
+    pub caller: Arc<Caller>,
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    services: HashMap<String, Arc<Service>>,
+    routes: HashMap<Arc<str>, Vec<Route>>,
+    agents_by_key: HashMap<KeyHash, Arc<str>>,
+    /// How much of a conversation's history the most patient loop limit needs.
+    pub history: (usize, Duration),
+}
+
+impl Catalog {
+    pub fn agent_with_key(&self, key: &KeyHash) -> Option<Arc<str>> {
+        self.agents_by_key.get(key).cloned()
+    }
+
+    /// The policies that admit an agent.
+    pub fn routes(&self, agent: &str) -> &[Route] {
+        self.routes.get(agent).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn service(&self, policy: &str) -> Option<&Arc<Service>> {
+        self.services.get(policy)
+    }
+
+    /// A policy that does not admit the agent looks like one that does not exist.
+    pub fn route(&self, policy: &str, agent: &str) -> Result<Route, Refusal> {
+        let route = |service: &Arc<Service>| {
+            Some(Route { caller: service.policy.agents.get(agent)?.clone(), service: service.clone() })
+        };
+        self.services.get(policy).and_then(route).ok_or_else(no_such_service)
+    }
+
+    pub fn revisions(&self) -> Revisions {
+        self.services.iter().map(|(key, service)| (key.clone(), service.policy.revision.clone())).collect()
+    }
+
+    fn new(services: Vec<Service>) -> Self {
+        let mut secrets: HashMap<String, Vec<String>> = HashMap::new();
+        for Service { policy, .. } in &services {
+            secrets
+                .entry(policy.namespace.clone())
+                .or_default()
+                .extend(policy.upstream.secrets.iter().cloned());
+        }
+        let held: HashMap<_, _> = secrets
+            .into_iter()
+            .map(|(namespace, values)| (namespace, Arc::new(Credentials::to_block(&values))))
+            .collect();
+        let mut catalog = Self::default();
+        for service in services {
+            let service = Arc::new(Service {
+                held: held.get(&service.policy.namespace).cloned().unwrap_or_default(),
+                ..service
+            });
+            for caller in service.policy.agents.values() {
+                catalog.agents_by_key.extend(caller.key.map(|key| (key, caller.id.clone())));
+                catalog
+                    .routes
+                    .entry(caller.id.clone())
+                    .or_default()
+                    .push(Route { service: service.clone(), caller: caller.clone() });
+            }
+            for limit in service.policy.loop_limits() {
+                catalog.history = (catalog.history.0.max(limit.depth()), catalog.history.1.max(limit.window));
+            }
+            catalog.services.insert(service.policy.key.clone(), service);
+        }
+        catalog
+    }
+}
+
+pub fn no_such_service() -> Refusal {
+    Refusal::new(Reason::NotFound, "this agent has no such service; check the URL and the policy's `agents`")
+}
+
+impl Gateway {
+    /// Serves exactly these policies. One that cannot be loaded keeps what it had.
+    pub fn load(&self, configs: impl IntoIterator<Item = (String, Result<GatewayConfig, String>)>) {
+        let previous = self.catalog.load_full();
+        let load = |(key, config): (String, Result<GatewayConfig, String>)| {
+            let last = previous.service(&key).map(Arc::as_ref);
+            config.and_then(|config| self.service(config, last)).map(Some).unwrap_or_else(|cause| {
+                tracing::warn!("policy {key} cannot be loaded: {cause}");
+                self.metrics.reload_failures.inc();
+                last.cloned()
+            })
+        };
+        self.catalog.store(Arc::new(Catalog::new(configs.into_iter().filter_map(load).collect())));
+    }
+
+    fn service(&self, config: GatewayConfig, last: Option<&Service>) -> Result<Service, String> {
+        if let Some(unchanged) = last.filter(|last| *last.config == config) {
+            return Ok(unchanged.clone());
+        }
+        let policy = Policy::compile(&config)
+            .map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))?;
+        // Its connections and its OAuth token outlive a change to the rules.
+        let same_upstream = |last: &&Service| {
+            let (old, new) = (&last.policy.upstream, &policy.upstream);
+            (&old.url, &old.credential, &old.ca) == (&new.url, &new.credential, &new.ca)
+        };
+        let client = match last.filter(same_upstream) {
+            Some(last) => last.client.clone(),
+            None => Arc::new(upstream::Client::new(&policy, &self.pools)?),
+        };
+        tracing::info!("serving policy {} at revision {}", policy.key, policy.revision);
+        Ok(Service { policy: Arc::new(policy), client, config: Arc::new(config), held: Arc::default() })
+    }
+}

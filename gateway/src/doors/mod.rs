@@ -1,0 +1,154 @@
+//! The doors. Each only translates: a wire message to a call, and an outcome to a wire message.
+
+mod actions;
+mod envelope;
+mod mcp;
+mod reply;
+mod transparent;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::ALLOW;
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use hyper::body::Incoming;
+pub use reply::{Response, refusal_body};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use toolgate_crds::Protocol;
+use toolgate_engine::verdict::{Reason, Refusal};
+
+use crate::catalog::Route;
+use crate::{Gateway, auth, body};
+
+/// How long an agent may take to send a body.
+const UPLOAD_TIME: Duration = Duration::from_secs(60);
+const LONGEST_SESSION: usize = 256;
+
+/// What every door starts from.
+struct Visit {
+    gateway: Arc<Gateway>,
+    hangup: CancellationToken,
+}
+
+pub async fn route(
+    gateway: Arc<Gateway>,
+    request: http::Request<Incoming>,
+    hangup: CancellationToken,
+) -> Response {
+    let visit = Visit { gateway, hangup };
+    let (head, body) = request.into_parts();
+    let uri = head.uri.clone();
+    let (door, rest) = uri
+        .path()
+        .strip_prefix('/')
+        .map(|path| path.split_once('/').unwrap_or((path, "")))
+        .unwrap_or_default();
+    let answered = match (door, rest, &head.method) {
+        ("mcp", ..) => return mcp::serve(&visit, rest, head, body).await,
+        ("http", ..) => transparent::serve(&visit, rest, head, body).await,
+        ("proxy", "", &Method::POST) => Box::pin(envelope::serve(&visit, head, body)).await,
+        ("proxy", _, &Method::POST) if rest.starts_with("execute/") => {
+            Box::pin(actions::execute(&visit, &head)).await
+        }
+        ("status", _, &Method::GET) => Box::pin(actions::status(&visit, &head)).await,
+        ("health" | "ready", "", &Method::GET) => {
+            Ok(reply::json(StatusCode::OK, json!({"status": "ok"}).to_string()))
+        }
+        ("proxy", ..) => return wrong_method("POST"),
+        ("status" | "health" | "ready", ..) => return wrong_method("GET"),
+        _ => Err(Refusal::new(
+            Reason::NotFound,
+            "there is no such door; use /mcp/NAMESPACE/NAME, /http/NAMESPACE/NAME/… or /proxy",
+        )),
+    };
+    answered.unwrap_or_else(|refusal| {
+        visit.gateway.metrics.rejected(&refusal);
+        reply::refusal(&refusal)
+    })
+}
+
+fn wrong_method(allowed: &'static str) -> Response {
+    let mut response = reply::refusal(
+        &Refusal::malformed(format!("this door takes {allowed}")).status(StatusCode::METHOD_NOT_ALLOWED),
+    );
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
+    response
+}
+
+impl Visit {
+    /// The policy that `NAMESPACE/NAME/…` names, if it admits the agent; and the rest of the path.
+    async fn enter<'p>(
+        &self,
+        path: &'p str,
+        head: &Parts,
+        protocol: Protocol,
+    ) -> Result<(Route, &'p str), Refusal> {
+        let agent = auth::authenticate(&self.gateway, &head.headers).await?;
+        let (policy, rest) = path.split_at(path.match_indices('/').nth(1).map_or(path.len(), |(at, _)| at));
+        let route = self.gateway.catalog.load().route(policy, &agent)?;
+        match route.service.policy.upstream.protocol {
+            actual if actual == protocol => Ok((route, rest)),
+            Protocol::Mcp => Err(Refusal::new(
+                Reason::NotFound,
+                format!("this service is an MCP server; use /mcp/{policy}"),
+            )),
+            Protocol::Http => Err(Refusal::new(
+                Reason::NotFound,
+                format!("this service is an HTTP API; use /http/{policy}"),
+            )),
+        }
+    }
+
+    /// The body as it was sent.
+    async fn read(&self, body: Incoming) -> Result<Bytes, Refusal> {
+        let slow =
+            |_| Refusal::malformed("the body took too long to arrive").status(StatusCode::REQUEST_TIMEOUT);
+        let read = tokio::time::timeout(UPLOAD_TIME, body::collect(body, self.gateway.limits.request_bytes))
+            .await
+            .map_err(slow)?;
+        read.map_err(|error| self.unreadable(&error))
+    }
+
+    /// The body as the upstream will read it.
+    fn decode(&self, headers: &HeaderMap, body: &Bytes) -> Result<Bytes, Refusal> {
+        body::decode(headers, body, self.gateway.limits.request_bytes)
+            .map_err(|error| self.unreadable(&error))
+    }
+
+    fn unreadable(&self, error: &body::Error) -> Refusal {
+        match error {
+            body::Error::TooLarge => {
+                let limit = body::size(self.gateway.limits.request_bytes);
+                Refusal::new(
+                    Reason::TooLarge,
+                    format!("the request is larger than {limit} (--max-request-size)"),
+                )
+            }
+            body::Error::Cut => Refusal::malformed("the body was cut short"),
+            body::Error::Undecodable => Refusal::malformed(
+                "the body is not in its Content-Encoding, or that is not gzip, deflate, br or zstd",
+            ),
+        }
+    }
+}
+
+/// What the agent's host program says about a call, in headers that are not forwarded.
+struct Remarks {
+    intent: Option<String>,
+    session: Option<String>,
+}
+
+impl Remarks {
+    fn of(headers: &HeaderMap) -> Result<Self, Refusal> {
+        let text =
+            |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+        let session = text("agent-session");
+        if session.as_ref().is_some_and(|session| session.len() > LONGEST_SESSION) {
+            return Err(Refusal::malformed(format!("Agent-Session is longer than {LONGEST_SESSION} bytes")));
+        }
+        Ok(Self { intent: text("agent-intent"), session })
+    }
+}

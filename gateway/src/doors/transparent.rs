@@ -1,0 +1,87 @@
+//! `/http/NAMESPACE/NAME/…`: any HTTP client, with only its base URL and key changed.
+
+use http::header::{CONTENT_LOCATION, HOST, LINK, LOCATION};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Uri};
+use hyper::body::Incoming;
+use toolgate_crds::Protocol;
+use toolgate_engine::call::{Call, headers};
+use toolgate_engine::policy::Policy;
+use toolgate_engine::verdict::Refusal;
+
+use super::{Remarks, Response, Visit, reply};
+use crate::pipeline::{self, Door, Request};
+
+pub(super) async fn serve(
+    visit: &Visit,
+    path: &str,
+    mut head: Parts,
+    body: Incoming,
+) -> Result<Response, Refusal> {
+    let (route, path) = visit.enter(path, &head, Protocol::Http).await?;
+    let (remarks, wire) = (Remarks::of(&head.headers)?, visit.read(body).await?);
+    let plain = visit.decode(&head.headers, &wire)?;
+    let host = head.headers.get(HOST).cloned();
+    let is_tls = head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+    headers::keep_forwarded(&mut head.headers);
+
+    let query = head.uri.query().unwrap_or_default();
+    let call = Call::http(
+        head.method.as_str(),
+        path,
+        query,
+        &head.headers,
+        &plain,
+        visit.gateway.limits.json_depth,
+    )?;
+    let call = Call { intent: remarks.intent.as_deref(), session: remarks.session.as_deref(), ..call };
+    let policy = route.service.policy.clone();
+    let request = Request {
+        route,
+        call,
+        method: head.method.clone(),
+        body: wire,
+        door: Door::Http,
+        hangup: &visit.hangup,
+    };
+    Ok(reply::outcome(pipeline::run(&visit.gateway, request).await, |reply| {
+        let door = || {
+            let host = host.as_ref().and_then(|host| host.to_str().ok());
+            let origin = host.map(|host| format!("http{}://{host}", if is_tls { "s" } else { "" }));
+            format!("{}/http/{}", origin.unwrap_or_default(), policy.key)
+        };
+        lead_back(&mut reply.headers, &policy, door);
+    }))
+}
+
+/// Points paging links and redirects that lie below the upstream's URL at this door instead.
+fn lead_back(headers: &mut HeaderMap, policy: &Policy, door: impl Fn() -> String) {
+    let through_door = |link: &str| {
+        // Any other relative link already resolves against the door.
+        let absolute = (link.starts_with('/') || link.contains("://"))
+            .then(|| policy.upstream.url.join(link).ok())??;
+        let target: Uri = absolute[..url::Position::AfterPath].parse().ok()?;
+        let after_path = link.find(['?', '#']).and_then(|at| link.get(at..)).unwrap_or_default();
+        Some([&door(), policy.upstream.below(&target)?, after_path].concat())
+    };
+    for (name, value) in
+        headers.iter_mut().filter(|(name, _)| [LINK, LOCATION, CONTENT_LOCATION].contains(name))
+    {
+        let Ok(text) = value.to_str() else { continue };
+        let in_brackets = |piece: &str| {
+            piece.split_once('>').and_then(|(link, rest)| Some(format!("{}>{rest}", through_door(link)?)))
+        };
+        let rewritten = match name == LINK {
+            true => Some(
+                text.split('<')
+                    .map(|piece| in_brackets(piece).unwrap_or_else(|| piece.into()))
+                    .collect::<Vec<_>>()
+                    .join("<"),
+            ),
+            false => through_door(text),
+        };
+        if let Some(rewritten) = rewritten.and_then(|text| HeaderValue::try_from(text).ok()) {
+            *value = rewritten;
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Getting a held call past its holds: by a standing grant, or by claiming its ApprovalRequest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use toolgate_control::approvals::{Error, Key, Tracked};
+use toolgate_crds::{ApprovalRequest, ApprovalRequestSpec, Phase};
+use toolgate_engine::approval::{Grant, Held, covers, fingerprint, lifecycle};
+use toolgate_engine::risk::Score;
+use toolgate_engine::verdict::{Findings, Reason, Refusal};
+
+use super::{Door, Ledger, Request, Stop, wait};
+use crate::Gateway;
+use crate::metrics::Check;
+
+/// Beyond the upstream's timeout, how long a gateway has to record how a run ended.
+const REPORTING_TIME: Duration = Duration::from_secs(5);
+/// How long another gateway gets to bind a request that it has just created.
+const BINDING_TIME: Duration = Duration::from_secs(3);
+
+pub fn store_failed(gateway: &Gateway, error: &Error) -> Refusal {
+    tracing::warn!("the approval store failed: {error}");
+    gateway.metrics.failed(Check::Approvals, "it needs approval, and the approval store is unreachable")
+}
+
+/// Lets the call go on only under a grant, or with the claim on its approval in the ledger.
+pub(super) async fn clear(
+    request: &Request<'_>,
+    score: &Score,
+    findings: &mut Findings,
+    ledger: &mut Ledger,
+) -> Result<(), Stop> {
+    let gateway = &ledger.gateway.clone();
+    let (policy, caller, call) = (&request.route.service.policy, &request.route.caller, &request.call);
+    let fingerprint = &fingerprint(&gateway.keys, policy, caller, call);
+    let all_holds = findings.holds.clone();
+    let grant = Grant::lift(policy, caller, call, Timestamp::now(), findings);
+    let held = Held {
+        policy,
+        caller,
+        call,
+        fingerprint,
+        holds: if findings.holds.is_empty() { &all_holds } else { &findings.holds },
+        score,
+    };
+
+    let tracked = match (ledger.approval.clone(), grant.filter(|_| findings.holds.is_empty())) {
+        (Some(approved), _) if approved.request.spec.call.fingerprint != *fingerprint => {
+            return Err(Refusal::new(
+                Reason::ApprovalExpired,
+                "the policy's upstream is no longer the one that was approved",
+            )
+            .into());
+        }
+        (Some(approved), _) if !covers(&approved.request.spec.call, &findings.holds) => {
+            return Err(Refusal::new(
+                Reason::ApprovalExpired,
+                "the policy now asks other reviewers; make the call again",
+            )
+            .into());
+        }
+        (Some(approved), _) => approved,
+        // The call that a grant came with uses up its own approval first, or it could run twice.
+        (None, Some(grant)) => {
+            match same_call(gateway, &held).into_iter().find(|same| is_under_way(&same.request)) {
+                Some(approved) => approved,
+                None => {
+                    ledger.outcome.approval = Some(grant.into());
+                    return Ok(());
+                }
+            }
+        }
+        (None, None) => join_or_create(gateway, request, &held, ledger).await?,
+    };
+    if let Some(key) = &ledger.key {
+        key.hold(gateway, &tracked.request).await?;
+        ledger.key = None;
+    }
+
+    let input = if let Door::Mcp(exchange) = &request.door { exchange.input.as_deref() } else { None };
+    let claim = |current: &ApprovalRequest| {
+        let now = Timestamp::now();
+        lifecycle::claim(current, input, now + policy.upstream.timeout + REPORTING_TIME, now)
+            .filter(|_| !request.hangup.is_cancelled())
+    };
+    let claimed = gateway
+        .approvals
+        .update(tracked.clone(), claim)
+        .await
+        .map_err(|error| store_failed(gateway, &error))?;
+    ledger.claim(claimed.ok_or(Stop::Wait(tracked))?);
+    Ok(())
+}
+
+fn is_under_way(request: &ApprovalRequest) -> bool {
+    matches!(lifecycle::settled(request, Timestamp::now()).phase, Phase::Approved | Phase::Executing)
+}
+
+fn same_call(gateway: &Gateway, held: &Held) -> Vec<Arc<Tracked>> {
+    gateway
+        .approvals
+        .select(|known| known.authentic && known.request.spec.call.fingerprint == held.fingerprint)
+}
+
+/// Finds the open request for this call, or makes one.
+///
+/// A request's name follows from the call and the request before it. So replicas that hold the same
+/// call at once pick the same name, and the store lets only one of them create it.
+async fn join_or_create(
+    gateway: &Gateway,
+    request: &Request<'_>,
+    held: &Held<'_>,
+    ledger: &mut Ledger,
+) -> Result<Arc<Tracked>, Refusal> {
+    let failed = |error| store_failed(gateway, &error);
+    let is_joinable = |known: &Tracked| {
+        known.authentic
+            && lifecycle::is_open(&known.request, Timestamp::now())
+            && covers(&known.request.spec.call, held.holds)
+    };
+    let mut previous = same_call(gateway, held)
+        .into_iter()
+        .max_by_key(|known| (is_joinable(known), known.request.spec.call.held_at.0));
+    loop {
+        if let Some(open) = previous.as_ref().filter(|known| is_joinable(known)) {
+            // The copy may lag behind a run that has just ended, whose result is not this call's.
+            let key = toolgate_control::approvals::key(&open.request);
+            let open = if is_under_way(&open.request) {
+                gateway.approvals.fetch(&key).await.map_err(failed)?
+            } else {
+                Some(open.clone())
+            };
+            match open {
+                Some(open) if is_joinable(&open) => return Ok(open),
+                ended => previous = ended,
+            }
+        }
+        let key = name_after(gateway, held, previous.as_deref());
+        if let Some(next) = gateway.approvals.known(&key) {
+            previous = Some(bound(gateway, &key, next).await);
+            continue;
+        }
+        if let Some(finished) = &previous
+            && wait::take_owed(gateway, finished).await
+        {
+            return Ok(finished.clone());
+        }
+        match create(gateway, request, held, &key).await? {
+            Some(created) => {
+                ledger.created = true;
+                return Ok(created);
+            }
+            None => drop(gateway.approvals.fetch(&key).await.map_err(failed)?),
+        }
+    }
+}
+
+fn name_after(gateway: &Gateway, held: &Held, previous: Option<&Tracked>) -> Key {
+    // The hour keeps an id from coming back once its request has been deleted.
+    let hour = || (Timestamp::now().as_second() / 3600).to_string();
+    let after = previous.and_then(|previous| previous.request.metadata.uid.clone()).unwrap_or_else(hour);
+    (
+        held.policy.namespace.clone(),
+        gateway.keys.digest(&["request", held.fingerprint, &after]).uuid().to_string(),
+    )
+}
+
+/// The request once its maker has bound it, or as it is if that does not happen soon.
+async fn bound(gateway: &Gateway, key: &Key, seen: Arc<Tracked>) -> Arc<Tracked> {
+    let is_new = Timestamp::now() < lifecycle::binding_deadline(&seen.request);
+    let Some(mut versions) = gateway.approvals.watch(key).filter(|_| is_new) else { return seen };
+    let _ = tokio::time::timeout(BINDING_TIME, versions.wait_for(|known| known.request.is_bound()))
+        .await
+        .map(drop);
+    versions.borrow().clone()
+}
+
+/// Answers nothing if the name is taken.
+async fn create(
+    gateway: &Gateway,
+    request: &Request<'_>,
+    held: &Held<'_>,
+    key: &Key,
+) -> Result<Option<Arc<Tracked>>, Refusal> {
+    let (now, most) = (Timestamp::now(), held.policy.approval.max_pending);
+    let call = held.for_review(&request.body, &gateway.keys, rand::random(), now)?;
+    let _place = gateway.approvals.reserve(key, &call, most, now).ok_or_else(|| {
+        let detail = format!(
+            "it needs approval, and this agent already has {most} calls waiting (approval.maxPending)"
+        );
+        Refusal::new(Reason::TooManyPending, detail).retry_after(Duration::from_secs(30))
+    })?;
+    let mut object = ApprovalRequest::new(
+        &key.1,
+        ApprovalRequestSpec { call, decision: None, decided_by: None, note: None, grant_for: None },
+    );
+    object.metadata.namespace = Some(key.0.clone());
+    match gateway.approvals.create(object).await {
+        Err(Error::Conflict) => Ok(None),
+        created => {
+            let created = created.map_err(|error| store_failed(gateway, &error))?;
+            tracing::info!("a call by {} to {} is held as {}", held.caller.name, held.policy.key, key.1);
+            Ok(Some(created))
+        }
+    }
+}

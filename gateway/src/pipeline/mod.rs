@@ -1,0 +1,158 @@
+//! The one pipeline: rules, egress scan, loops and limits, risk, approval, the tool, and back
+//! through the credential scrub and the injection scan to the audit log.
+
+mod closer;
+mod forward;
+mod hold;
+mod idempotency;
+mod inspect;
+mod ledger;
+mod quota;
+mod stored;
+mod stream;
+mod wait;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+pub use closer::close_abandoned;
+pub use hold::store_failed;
+use http::{HeaderMap, Method, StatusCode};
+use ledger::Ledger;
+pub use stored::Stored;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use toolgate_control::approvals::Tracked;
+use toolgate_engine::call::Call;
+use toolgate_engine::rules::{self, Terms};
+use toolgate_engine::scan::egress;
+use toolgate_engine::verdict::{Findings, Refusal};
+pub use wait::not_executable;
+
+use crate::catalog::Route;
+use crate::{Gateway, mcp};
+
+/// A call, and what its door knows about it.
+pub struct Request<'a> {
+    pub route: Route,
+    pub call: Call<'a>,
+    /// What goes on the wire. It differs from the call's for MCP, and for a compressed body.
+    pub method: Method,
+    pub body: Bytes,
+    pub door: Door<'a>,
+    pub hangup: &'a CancellationToken,
+}
+
+/// How a request came in, which decides whether it can wait and how its result is read.
+pub enum Door<'a> {
+    Mcp(mcp::Exchange),
+    Http,
+    Envelope {
+        idempotency_key: Option<&'a str>,
+    },
+    /// The run of this approved request.
+    Execute(Arc<Tracked>),
+}
+
+pub enum Outcome {
+    Reply(Reply),
+    Refused(Refusal),
+    /// The call waits in this request; the agent must come back.
+    Held(Arc<Tracked>),
+}
+
+/// An upstream's reply that has passed the checks.
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Body,
+    /// Whether a person approved the call.
+    pub approved: bool,
+}
+
+pub enum Body {
+    Whole(Bytes),
+    /// Events, each checked before it is sent here.
+    Stream(mpsc::Receiver<Bytes>),
+}
+
+/// Why a call does not go to the upstream now.
+enum Stop {
+    Refused(Refusal),
+    /// It already did, and this came of it.
+    Replay(Stored),
+    Wait(Arc<Tracked>),
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
+    let mut ledger = Ledger::open(gateway, &request, Instant::now());
+    // An approval starts the checks again, under the policy of that moment.
+    loop {
+        let Route { service, caller } = &request.route;
+        let mut findings = Findings::new(service.policy.shadow);
+        let terms = rules::apply(&service.policy, caller, &request.call, &mut findings);
+        let sensitive = egress::check(
+            &service.policy.egress,
+            service.detector(),
+            &terms.exemptions,
+            &request.call,
+            &mut findings,
+        );
+        ledger.describe(&request, &terms, sensitive);
+
+        let stop = match admit(&request, &terms, findings, &mut ledger).await {
+            Ok(()) => return forward::call(&request, &terms, ledger).await,
+            Err(stop) => stop,
+        };
+        quota::refund(&mut ledger, |_| true).await;
+        let held = match stop {
+            Stop::Refused(refusal) => return Box::pin(ledger.refuse(refusal)).await,
+            Stop::Replay(stored) => return Box::pin(ledger.replay(&request, stored)).await,
+            Stop::Wait(held) => held,
+        };
+        ledger = match Box::pin(wait::for_approval(&request, held, ledger)).await {
+            wait::Waited::Approved(ledger) => *ledger,
+            wait::Waited::Over(outcome) => return outcome,
+        };
+        let current = gateway.catalog.load().route(&service.policy.key, &caller.id);
+        request.route = match current {
+            Ok(route) => route,
+            Err(refusal) => return Box::pin(ledger.refuse(refusal)).await,
+        };
+    }
+}
+
+/// The checks that need shared state or a person. Once anything blocks, nothing further is asked.
+async fn admit(
+    request: &Request<'_>,
+    terms: &Terms<'_>,
+    mut findings: Findings,
+    ledger: &mut Ledger,
+) -> Result<(), Stop> {
+    let blocked = |findings: &mut Findings| findings.block.take().map_or(Ok(()), Err);
+    blocked(&mut findings)?;
+    if request.call.is_work() {
+        if let Door::Envelope { idempotency_key: Some(key) } = request.door {
+            Box::pin(idempotency::look_up(request, key, ledger)).await?;
+        }
+        quota::check(request, terms, &mut findings, ledger).await;
+        ledger.check_audit_log(&mut findings);
+        blocked(&mut findings)?;
+
+        let risk = &request.route.service.policy.risk;
+        let score = risk.base(&request.call, terms.tier);
+        risk.check(&score, &mut findings);
+        if !findings.holds.is_empty() || ledger.approval.is_some() {
+            Box::pin(hold::clear(request, &score, &mut findings, ledger)).await?;
+        }
+    }
+    ledger.outcome.shadowed(&findings);
+    Ok(())
+}

@@ -1,0 +1,234 @@
+//! Relaying server-sent events, each checked before the agent sees it. A hit ends the stream, and
+//! earlier events stay delivered.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::response::Parts as Head;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use http_body_util::BodyExt;
+use tokio::sync::mpsc;
+use toolgate_engine::verdict::{Ran, Refusal};
+use toolgate_engine::{json, text};
+
+use super::forward::{Received, unreadable};
+use super::inspect::Inspector;
+use super::ledger::Answer;
+use super::{Ledger, Stored};
+use crate::sse::{Parts, Splitter};
+use crate::{body, doors, upstream};
+
+/// How much earlier text is scanned again with each event, for an instruction split across events.
+const OVERLAP: usize = 400;
+/// Where streaming protocols put their running text.
+const TEXT_KEYS: [&str; 6] = ["text", "content", "message", "data", "delta", "token"];
+
+struct Relay {
+    inspector: Inspector,
+    agent: mpsc::Sender<Bytes>,
+    status: StatusCode,
+    headers: HeaderMap,
+    /// Whether the stream is meant to stay open, and so has no deadline and no total size.
+    listens: bool,
+    sent: Instant,
+    splitter: Splitter,
+    total: usize,
+    recent_text: String,
+    hash: u64,
+    /// All that was delivered, if the result is to be stored.
+    kept: Vec<u8>,
+}
+
+/// How a stream ended.
+enum End {
+    /// With the answer to an MCP request, in this event.
+    Answered(Answer, Bytes),
+    /// With a refusal, for the request with this id if the stream carries others' answers.
+    Refused(Refusal, Option<String>),
+    Closed,
+    AgentLeft,
+}
+
+impl From<Refusal> for End {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal, None)
+    }
+}
+
+pub(super) fn relay(
+    head: &Head,
+    source: Received,
+    inspector: Inspector,
+    ledger: Ledger,
+    listens: bool,
+    sent: Instant,
+) -> mpsc::Receiver<Bytes> {
+    let (agent, events) = mpsc::channel(2);
+    let relay = Relay {
+        inspector,
+        agent,
+        status: head.status,
+        headers: head.headers.clone(),
+        listens,
+        sent,
+        splitter: Splitter::default(),
+        total: 0,
+        recent_text: String::new(),
+        hash: 0,
+        kept: Vec::new(),
+    };
+    ledger.gateway.clone().tasks.spawn(relay.run(source, ledger));
+    events
+}
+
+impl Relay {
+    async fn run(mut self, mut source: Received, mut ledger: Ledger) {
+        let Err(end) = self.pump(&mut source, &mut ledger).await;
+        ledger.outcome.timings.upstream_us = self.sent.elapsed().as_micros() as u64;
+        ledger.hung_up = self.agent.is_closed();
+        let exchange = ledger.mcp.clone();
+        let (answer, last_event, id) = match end {
+            End::AgentLeft => return ledger.abandon(),
+            End::Answered(answer, event) => (answer, Some(event), None),
+            End::Refused(refusal, id) => (refusal.into(), None, id),
+            End::Closed => {
+                let result = Stored::Reply(
+                    self.status,
+                    std::mem::take(&mut self.headers),
+                    std::mem::take(&mut self.kept).into(),
+                );
+                (Answer { result, hash: Some(self.hash), awaiting_input: None }, None, None)
+            }
+        };
+        let last_event = match (ledger.close(answer).await, exchange) {
+            (Stored::Reply(..), _) => last_event,
+            (Stored::Refused(refusal), Some(exchange)) => exchange.refusal_event(&refusal, id),
+            (Stored::Refused(refusal), None) => Some(
+                Parts {
+                    data: doors::refusal_body(&refusal).to_string().into(),
+                    other: b"event: error\n".into(),
+                }
+                .to_event(),
+            ),
+        };
+        if let Some(event) = last_event {
+            let _ = self.agent.send(event).await;
+        }
+        drop(self);
+        // The server ends the stream after its answer; reading that end keeps the connection for reuse.
+        if let Received::Events(mut rest) = source {
+            let _ = tokio::time::timeout(std::time::Duration::from_millis(200), rest.frame()).await;
+        }
+    }
+
+    async fn pump(
+        &mut self,
+        source: &mut Received,
+        ledger: &mut Ledger,
+    ) -> Result<std::convert::Infallible, End> {
+        let limit = ledger.gateway.limits.result_bytes;
+        while let Some(chunk) = self.read(source, ledger).await? {
+            self.splitter.push(&chunk);
+            self.total = if self.listens && !ledger.keeps_result() {
+                self.splitter.held()
+            } else {
+                self.total + chunk.len()
+            };
+            if self.total > limit {
+                return Err(unreadable(&body::Error::TooLarge, limit).into());
+            }
+            while let Some(event) = self.splitter.next() {
+                self.deliver(event, ledger).await?;
+            }
+        }
+        if let Some(rest) = self.splitter.finish() {
+            self.deliver(rest, ledger).await?;
+        }
+        Err(End::Closed)
+    }
+
+    async fn read(&self, source: &mut Received, ledger: &Ledger) -> Result<Option<Bytes>, End> {
+        let incoming = match source {
+            Received::Whole(all) => return Ok(Some(std::mem::take(all)).filter(|all| !all.is_empty())),
+            Received::Events(incoming) => incoming,
+        };
+        // A stream may last while it keeps talking, but an approved run has the deadline that it claimed.
+        let timeout = ledger.route.service.policy.upstream.timeout;
+        let due = if ledger.is_claimed() { self.sent } else { Instant::now() } + timeout;
+        tokio::select! {
+            biased;
+            () = ledger.gateway.draining.cancelled(), if self.listens => Ok(None),
+            frame = incoming.frame() => match frame.transpose() {
+                Ok(frame) => Ok(frame.map(|frame| frame.into_data().unwrap_or_default())),
+                Err(_) => Err(unreadable(&body::Error::Cut, 0).into()),
+            },
+            () = self.agent.closed(), if !ledger.keeps_result() || self.listens && !ledger.is_claimed() => {
+                if ledger.keeps_result() { Ok(None) } else { Err(End::AgentLeft) }
+            }
+            () = tokio::time::sleep_until(due.into()), if !self.listens || ledger.is_claimed() => Err(upstream::timed_out(timeout).into()),
+        }
+    }
+
+    async fn deliver(&mut self, mut event: Bytes, ledger: &mut Ledger) -> Result<(), End> {
+        let mut parts = Parts::of(&event);
+        let checked = self.inspector.message(&parts.data, ledger).await;
+        let refused = |refusal: Refusal| End::Refused(refusal.ran(Ran::Yes), checked.answers.clone());
+        let data = checked.changed.map_err(refused)?;
+        self.inspector.screen(&parts.other, ledger).map_err(refused)?;
+        let other = self.inspector.credentials.scrub(&parts.other);
+        if data.is_some() || other.is_some() {
+            parts = Parts { data: data.unwrap_or(parts.data), other: other.unwrap_or(parts.other) };
+            event = parts.to_event();
+        }
+
+        let is_last = checked.answers.is_some() && !self.listens;
+        if !(is_last && self.recent_text.is_empty()) {
+            self.screen_seam(&parts.data, ledger).map_err(refused)?;
+        }
+        if is_last {
+            let headers =
+                HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+            let result = Stored::Reply(self.status, headers, parts.data);
+            // The stream ends here, so a CR may not wait for its LF.
+            let event =
+                if event.ends_with(b"\r\n\r") { [&event, b"\n".as_slice()].concat().into() } else { event };
+            return Err(End::Answered(
+                Answer { result, hash: Some(checked.hash), awaiting_input: checked.awaiting_input },
+                event,
+            ));
+        }
+        self.hash = self.hash.rotate_left(1) ^ checked.hash;
+        if ledger.keeps_result() {
+            self.kept.extend_from_slice(&event);
+        }
+        match self.agent.send(event).await {
+            Err(_) if !ledger.keeps_result() => Err(End::AgentLeft),
+            _ => Ok(()),
+        }
+    }
+
+    /// Scans the end of the earlier events' text together with the start of this one's.
+    fn screen_seam(&mut self, data: &[u8], ledger: &mut Ledger) -> Result<(), Refusal> {
+        let data = String::from_utf8_lossy(data);
+        let mut running = String::new();
+        if data.starts_with('{') {
+            json::rewrite(&data, |key, value| {
+                running.extend(TEXT_KEYS.contains(&key).then_some(value));
+                None
+            });
+        } else {
+            running = data.into_owned();
+        }
+        // Pieces may be whole words or parts of one, so they are joined both ways.
+        for gap in ["", " "].into_iter().filter(|_| !self.recent_text.is_empty() && !running.is_empty()) {
+            self.inspector.screen(
+                [&self.recent_text, gap, text::head(&running, OVERLAP)].concat().as_bytes(),
+                ledger,
+            )?;
+        }
+        self.recent_text =
+            text::tail(&[&self.recent_text, text::tail(&running, OVERLAP)].concat(), OVERLAP).to_owned();
+        Ok(())
+    }
+}
