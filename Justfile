@@ -21,15 +21,28 @@ lint-scripts:
     git grep --untracked -nIE '^#!.*[/ ](ba)?sh( |$)' | awk -F: '$2 == 1 { print $1 }' | xargs shellcheck
     cd e2e/peers && node_modules/.bin/biome ci --error-on-warnings . && node_modules/.bin/tsc --noEmit
     cd e2e/peers && ruff format --check client.py && ruff check client.py && mypy --strict client.py
+    cd e2e/bench && ruff format --check race.py && ruff check race.py && mypy --strict race.py
 
-# Regenerate the CRDs from the Rust types
+# Regenerate the CRDs from the Rust types; arguments go to `cargo build`
 manifests *args:
-    cargo run --example generate "$@"
+    cargo build --workspace --example generate "$@"
+    "${CARGO_TARGET_DIR:-target}/debug/examples/generate"
 
 # Build for release and benchmark; arguments go to `toolgate-bench`
 bench *args:
     cargo build --release --workspace --locked
     target/release/toolgate-bench "$@"
+
+# Race a release build against nginx (needs Linux, root, nginx, wrk, iproute2); arguments go to race.py
+race *args:
+    @e2e/bench/race.py --check "$@"
+    cargo build --release --workspace --locked
+    e2e/bench/race.py --toolgate "${CARGO_TARGET_DIR:-target}/release/toolgate" "$@"
+
+# Package `kubectl approve` for krew, to be downloaded from below `url`
+krew url:
+    cargo build --release --workspace --locked
+    target=${CARGO_TARGET_DIR:-target}; packaging/krew/package "$target/release/kubectl-approve" "$1" "$target/krew"
 
 # Run any command with the tools on PATH
 run *command:
