@@ -28,10 +28,30 @@ manifests *args:
     cargo build --workspace --example generate "$@"
     "${CARGO_TARGET_DIR:-target}/debug/examples/generate"
 
-# Build for release and benchmark; arguments go to `toolgate-bench`
+# Benchmark a release build: `scanners`, `calls`, `approvals`, or a file to scan; by default all three
 bench *args:
     cargo build --release --workspace --locked
-    target/release/toolgate-bench "$@"
+    ulimit -n 8192; "${CARGO_TARGET_DIR:-target}/release/toolgate-bench" "$@"
+
+# Measure the scanners on folders of labelled JSON Lines, each publisher in turn left out of training
+eval +data: _trainer
+    "${CARGO_TARGET_DIR:-target}/debug/toolgate-train" eval --with engine/train/corpus --with .tools/packages.jsonl "$@"
+
+# Retrain the injection classifier; arguments are further folders of labelled JSON Lines
+train *data: _trainer
+    "${CARGO_TARGET_DIR:-target}/debug/toolgate-train" fit --out engine/src/scan/injection/weights.bin engine/train/corpus .tools/packages.jsonl "$@"
+
+# Ordinary text comes from whatever is installed here. Delete .tools/packages.jsonl to gather it again.
+_trainer:
+    cargo build --workspace --locked --bin toolgate-train
+    [ -s .tools/packages.jsonl ] || "${CARGO_TARGET_DIR:-target}/debug/toolgate-train" gather \
+        "${CARGO_HOME:-$HOME/.cargo}/registry/src" /usr/share/{doc,man,locale,perl,vim} /usr/lib/node_modules \
+        "$(python -c 'import sys; print(sys.base_prefix)')/lib" > .tools/packages.jsonl
+
+# Run the model client against a real llama.cpp server; downloads a small model
+test-model:
+    cargo build --workspace --locked
+    e2e/model/serve cargo test --workspace --locked --test e2e real_model -- --ignored --nocapture
 
 # Race a release build against nginx (needs Linux, root, nginx, wrk, iproute2); arguments go to race.py
 race *args:

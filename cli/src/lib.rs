@@ -2,7 +2,10 @@
 
 pub mod approve;
 pub mod demo;
+pub mod eval_model;
 pub mod keygen;
+mod model;
+pub mod scan;
 pub mod serve;
 mod style;
 

@@ -11,7 +11,10 @@ use toolgate_control::process;
 use toolgate_crds::SecretRef;
 use toolgate_engine::policy::duration;
 use toolgate_gateway::Limits;
+use toolgate_gateway::model::Defaults;
 use toolgate_gateway::run::{Cluster, Options, Standalone};
+
+use crate::model::ModelFlags;
 
 /// Where `serve` keeps its data, and `approve` looks for it, unless they are told otherwise.
 pub const DATA_DIR: &str = "toolgate-data";
@@ -65,6 +68,11 @@ pub struct Serve {
     /// The deepest JSON in a request, up to 512
     #[arg(long, value_name = "N", default_value_t = Limits::default().json_depth as u16, value_parser = clap::value_parser!(u16).range(3..=512), help_heading = "Limits")]
     max_json_depth: u16,
+    /// The risk score that holds a call, for every policy that sets none [default: 0.5 with a model]
+    #[arg(long, value_name = "SCORE", env = "RISK_THRESHOLD", value_parser = fraction, allow_negative_numbers = true, help_heading = "Model")]
+    risk_threshold: Option<f64>,
+    #[command(flatten)]
+    model: ModelFlags,
 }
 
 fn size(bytes: usize) -> ByteSize {
@@ -76,6 +84,10 @@ fn bounded_size(text: &str) -> Result<ByteSize, &'static str> {
         .ok()
         .filter(|size| *size <= ByteSize::gib(1))
         .ok_or("write a size of up to 1GiB, such as `8MiB`")
+}
+
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|score| (0.0..=1.0).contains(score)).ok_or("write a number from 0 to 1")
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -108,6 +120,7 @@ impl Serve {
             data: self.data_dir,
             redis: self.redis,
             origins: self.allow_origin,
+            defaults: Defaults { model: self.model.settings()?, threshold: self.risk_threshold },
             limits: Limits {
                 request_bytes: self.max_request_size.0 as usize,
                 result_bytes: self.max_result_size.0 as usize,

@@ -46,12 +46,24 @@ spec:
     messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'loop'].orValue({})).filter(k, !(k in [\"maxRepeats\",\"window\"]))[0]) + '` in spec.loop; it takes maxRepeats, window'"
   - expression: >-
       size(dyn(optional.of(dyn(object.spec))[?'results'].orValue({})).filter(k, !(k
-      in ["mask","onInjection"]))) == 0
-    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'results'].orValue({})).filter(k, !(k in [\"mask\",\"onInjection\"]))[0]) + '` in spec.results; it takes mask, onInjection'"
+      in ["mask","maxLength","minLength","model","onInjection"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'results'].orValue({})).filter(k, !(k in [\"mask\",\"maxLength\",\"minLength\",\"model\",\"onInjection\"]))[0]) + '` in spec.results; it takes mask, maxLength, minLength, model, onInjection'"
+  - expression: >-
+      size(dyn(optional.of(dyn(object.spec))[?'results'][?'model'].orValue({})).filter(k, !(k in ["apiKeyHeader","apiKeySecretRef","maxTokens","name","reasoningEffort","temperature","timeout","url"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'results'][?'model'].orValue({})).filter(k, !(k in [\"apiKeyHeader\",\"apiKeySecretRef\",\"maxTokens\",\"name\",\"reasoningEffort\",\"temperature\",\"timeout\",\"url\"]))[0]) + '` in spec.results.model; it takes apiKeyHeader, apiKeySecretRef, maxTokens, name, reasoningEffort, temperature, timeout, url'"
+  - expression: >-
+      size(dyn(optional.of(dyn(object.spec))[?'results'][?'model'][?'apiKeySecretRef'].orValue({})).filter(k, !(k in ["key","name"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'results'][?'model'][?'apiKeySecretRef'].orValue({})).filter(k, !(k in [\"key\",\"name\"]))[0]) + '` in spec.results.model.apiKeySecretRef; it takes key, name'"
   - expression: >-
       size(dyn(optional.of(dyn(object.spec))[?'risk'].orValue({})).filter(k, !(k in
-      ["methodScores","threshold"]))) == 0
-    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'risk'].orValue({})).filter(k, !(k in [\"methodScores\",\"threshold\"]))[0]) + '` in spec.risk; it takes methodScores, threshold'"
+      ["bodyChars","instructions","methodScores","model","onFailure","threshold","tiers"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'risk'].orValue({})).filter(k, !(k in [\"bodyChars\",\"instructions\",\"methodScores\",\"model\",\"onFailure\",\"threshold\",\"tiers\"]))[0]) + '` in spec.risk; it takes bodyChars, instructions, methodScores, model, onFailure, threshold, tiers'"
+  - expression: >-
+      size(dyn(optional.of(dyn(object.spec))[?'risk'][?'model'].orValue({})).filter(k, !(k in ["apiKeyHeader","apiKeySecretRef","maxTokens","name","reasoningEffort","temperature","timeout","url"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'risk'][?'model'].orValue({})).filter(k, !(k in [\"apiKeyHeader\",\"apiKeySecretRef\",\"maxTokens\",\"name\",\"reasoningEffort\",\"temperature\",\"timeout\",\"url\"]))[0]) + '` in spec.risk.model; it takes apiKeyHeader, apiKeySecretRef, maxTokens, name, reasoningEffort, temperature, timeout, url'"
+  - expression: >-
+      size(dyn(optional.of(dyn(object.spec))[?'risk'][?'model'][?'apiKeySecretRef'].orValue({})).filter(k, !(k in ["key","name"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'risk'][?'model'][?'apiKeySecretRef'].orValue({})).filter(k, !(k in [\"key\",\"name\"]))[0]) + '` in spec.risk.model.apiKeySecretRef; it takes key, name'"
   - expression: >-
       size(dyn(optional.of(dyn(object.spec))[?'rules'].orValue([])).map(o,
       dyn(optional.of(dyn(o)).orValue({})).filter(k, !(k in

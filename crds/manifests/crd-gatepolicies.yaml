@@ -169,6 +169,80 @@ spec:
                     items:
                       type: string
                     type: array
+                  maxLength:
+                    description: >-
+                      A result with more characters of text than this fails the model's check. The
+                      default is 100000.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  minLength:
+                    description: >-
+                      The model skips results with no more than this many characters of text. The
+                      default is 200.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  model:
+                    description: >-
+                      A model that also reads each result that passed the local scan; `{}` means the
+                      gateway's. Without it, none does.
+                    properties:
+                      apiKeyHeader:
+                        description: >-
+                          The header for the key. By default it is `api-key` for Azure's
+                          `/openai/deployments/` URLs, and otherwise `Authorization`, as a bearer token.
+                        type: string
+                      apiKeySecretRef:
+                        description: >-
+                          The Secret and key that hold the API key. The gateway's `LLM_API_KEY` is used
+                          only when `url` is left out too.
+                        properties:
+                          key:
+                            description: The key within the Secret.
+                            type: string
+                          name:
+                            description: "A Secret in the policy's namespace. In a cluster it needs the label `toolgate.dev/credential: \"true\"`."
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxTokens:
+                        description: The most tokens in an answer, reasoning included. The default is 300.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      name:
+                        description: The model's name. Without it and `url`, the gateway's `LLM_MODEL`.
+                        type: string
+                      reasoningEffort:
+                        description: >-
+                          The `reasoning_effort` to ask for, such as `minimal` or `none`. Without it,
+                          none is sent.
+                        type: string
+                      temperature:
+                        description: >-
+                          The sampling temperature. The default is 0; it is left out for a model that
+                          refuses it.
+                        format: double
+                        maximum: 2.0
+                        minimum: 0.0
+                        type: number
+                      timeout:
+                        description: >-
+                          How long to wait for an answer. Without it, the gateway's `LLM_TIMEOUT_MS`, or
+                          10s.
+                        type: string
+                      url:
+                        description: >-
+                          The base URL of an OpenAI-compatible API, such as `https://api.openai.com/v1`,
+                          or Jev's `https://api.typesafe.ai/v1/systemone`. Without it, the gateway's
+                          `LLM_BASE_URL`.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   onInjection:
                     description: "What happens to a result that tries to instruct the agent: `Block` withholds it, `Redact` cuts out the passage, `Flag` delivers it and marks the audit event. The default is `Block`."
                     enum:
@@ -181,20 +255,112 @@ spec:
               risk:
                 description: How calls are scored, and the score that holds one for a person.
                 properties:
+                  bodyChars:
+                    description: >-
+                      How many characters of a call's query and body the model is shown. Long values
+                      are shortened to fit. The default is 4000.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  instructions:
+                    description: >-
+                      Your own rules for the model, in plain words, such as "production DNS is at
+                      least 0.8".
+                    type: string
                   methodScores:
                     additionalProperties:
                       format: double
                       type: number
                     description: "Base scores by HTTP method, replacing the defaults: DELETE 0.7, PUT 0.5, PATCH 0.4, POST 0.3, GET 0.1, HEAD and OPTIONS 0.05, anything else 0.2. The key `MCP` stands for MCP calls."
                     type: object
+                  model:
+                    description: >-
+                      The model that compares each call with its stated intent. Without it, the
+                      gateway's, if it has one.
+                    properties:
+                      apiKeyHeader:
+                        description: >-
+                          The header for the key. By default it is `api-key` for Azure's
+                          `/openai/deployments/` URLs, and otherwise `Authorization`, as a bearer token.
+                        type: string
+                      apiKeySecretRef:
+                        description: >-
+                          The Secret and key that hold the API key. The gateway's `LLM_API_KEY` is used
+                          only when `url` is left out too.
+                        properties:
+                          key:
+                            description: The key within the Secret.
+                            type: string
+                          name:
+                            description: "A Secret in the policy's namespace. In a cluster it needs the label `toolgate.dev/credential: \"true\"`."
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxTokens:
+                        description: The most tokens in an answer, reasoning included. The default is 300.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      name:
+                        description: The model's name. Without it and `url`, the gateway's `LLM_MODEL`.
+                        type: string
+                      reasoningEffort:
+                        description: >-
+                          The `reasoning_effort` to ask for, such as `minimal` or `none`. Without it,
+                          none is sent.
+                        type: string
+                      temperature:
+                        description: >-
+                          The sampling temperature. The default is 0; it is left out for a model that
+                          refuses it.
+                        format: double
+                        maximum: 2.0
+                        minimum: 0.0
+                        type: number
+                      timeout:
+                        description: >-
+                          How long to wait for an answer. Without it, the gateway's `LLM_TIMEOUT_MS`, or
+                          10s.
+                        type: string
+                      url:
+                        description: >-
+                          The base URL of an OpenAI-compatible API, such as `https://api.openai.com/v1`,
+                          or Jev's `https://api.typesafe.ai/v1/systemone`. Without it, the gateway's
+                          `LLM_BASE_URL`.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  onFailure:
+                    description: "What happens when the model fails: `Hold` asks a person, `Block` refuses, `Score` compares the base score plus 0.3 with the threshold. The default is `Hold`."
+                    enum:
+                    - Hold
+                    - Block
+                    - Score
+                    type: string
                   threshold:
                     description: >-
-                      A score from 0 to 1 at or above which a call is held. Without it, scores hold
+                      A score from 0 to 1 at or above which a call is held. Without it, the gateway's
+                      `RISK_THRESHOLD`; failing that, 0.5 with a model, and with none scores hold
                       nothing.
                     format: double
                     maximum: 1.0
                     minimum: 0.0
                     type: number
+                  tiers:
+                    description: >-
+                      The tiers of call that the model assesses. The default is all; `[]` turns the
+                      model off.
+                    items:
+                      description: How much harm a call can do.
+                      enum:
+                      - Read
+                      - Write
+                      - Destructive
+                      type: string
+                    type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               rules:
@@ -336,7 +502,7 @@ spec:
                         resource name of the verb `approve`. The default is `default`.
                       type: string
                     tier:
-                      description: "`Read`, `Write` or `Destructive`; it sets the base risk score to 0.1, 0.3 or 0.7. By default GET, HEAD and OPTIONS read, DELETE destroys and all else writes."
+                      description: "`Read`, `Write` or `Destructive`; it sets the base risk score to 0.1, 0.3 or 0.7. Without it the score goes by method, and for `risk.tiers` GET, HEAD and OPTIONS read, DELETE destroys and all else writes."
                       enum:
                       - Read
                       - Write

@@ -42,7 +42,8 @@ impl Cluster {
             format!("{user},{user},{user}{}\n", if user == "admin" { ",system:masters" } else { "" })
         });
         std::fs::write(folder.path().join("tokens.csv"), tokens.concat()).unwrap();
-        std::fs::write(folder.path().join("ecdsa.key"), rcgen::KeyPair::generate().unwrap().serialize_pem())
+        let ecdsa = rcgen::KeyPair::generate().unwrap();
+        std::fs::write(folder.path().join("ecdsa.key"), ecdsa.serialize_pem() + &ecdsa.public_key_pem())
             .unwrap();
         let signing_key = if stamping { "ecdsa.key" } else { "certs/apiserver.key" };
         let flags = format!(

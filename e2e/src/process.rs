@@ -16,6 +16,14 @@ fn spawn(command: &mut Command) -> Child {
     if command.get_envs().all(|(name, _)| name != "KUBECONFIG") {
         command.env("KUBECONFIG", "/dev/null");
     }
+    // Nor the user's own model, or Redis.
+    let is_setting =
+        |name: &String| ["LLM_", "RISK_", "TOOLGATE_"].iter().any(|prefix| name.starts_with(prefix));
+    for name in std::env::vars().map(|(name, _)| name).filter(is_setting) {
+        if command.get_envs().all(|(given, _)| given != name.as_str()) {
+            command.env_remove(name);
+        }
+    }
     let program = command.get_program().display().to_string();
     command
         .stdin(Stdio::piped())

@@ -25,6 +25,7 @@ pub struct Received {
     pub body: Bytes,
     /// Which connection it came on.
     pub connection: usize,
+    pub at: std::time::Instant,
 }
 
 impl Received {
@@ -132,7 +133,13 @@ impl Upstream {
                         let ((script, log, answering), (head, body)) = (&*shared, request.into_parts());
                         let (line, body) =
                             (format!("{} {}", head.method, head.uri), body.collect().await?.to_bytes());
-                        let received = Received { line, headers: head.headers, body, connection };
+                        let received = Received {
+                            line,
+                            headers: head.headers,
+                            body,
+                            connection,
+                            at: std::time::Instant::now(),
+                        };
                         log.lock().push(received.clone());
                         let _ = answering.clone().wait_for(|answering| *answering).await;
                         Ok::<_, hyper::Error>(script(&received).0)

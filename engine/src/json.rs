@@ -212,7 +212,12 @@ pub fn splice(whole: &[u8], part: &str, replacement: &str) -> Vec<u8> {
     out
 }
 
-/// Rewrites the strings and numbers of a JSON text, leaving every other byte as it is. `change`
+/// `bytes` as text, if they are JSON. Repeated keys and half surrogates pass, as they do for most readers.
+pub fn as_text(bytes: &[u8]) -> Option<&str> {
+    str::from_utf8(bytes).ok().filter(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok())
+}
+
+/// Rewrites the strings and numbers of what [`as_text`] accepted, leaving every other byte as it is. `change`
 /// gets the latest key, which is empty for a key itself, and the decoded text. It answers `None` to keep it.
 pub fn rewrite(text: &str, mut change: impl FnMut(&str, &str) -> Option<String>) -> Cow<'_, str> {
     static SCALAR: LazyLock<Regex> =

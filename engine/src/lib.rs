@@ -11,6 +11,7 @@ pub mod json;
 pub mod keys;
 pub mod limits;
 pub mod loops;
+pub mod model;
 pub mod packed;
 pub mod policy;
 pub mod risk;

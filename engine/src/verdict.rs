@@ -168,6 +168,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let what = match (self.reason, self.ran) {
             (Reason::UpstreamError, _) => "could not complete this call",
+            (Reason::Conflict, _) => "refused this request",
             (_, Ran::Yes) => "withheld this result",
             _ => "blocked this call",
         };
@@ -224,6 +225,17 @@ impl Findings {
     pub fn failed(&mut self, refusal: Refusal, fail_closed: bool) {
         if fail_closed || self.shadow_mode {
             self.block(refusal, false);
+        }
+    }
+
+    /// The verdict if nothing more is found.
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self { block: Some(_), .. } => Verdict::Block,
+            _ if !self.holds.is_empty() => Verdict::Escalate,
+            Self { shadow_block: Some(_), .. } => Verdict::ShadowBlock,
+            Self { shadow_hold: Some(_), .. } => Verdict::ShadowEscalate,
+            _ => Verdict::Allow,
         }
     }
 

@@ -36,6 +36,8 @@ struct Writer {
     line: Vec<u8>,
     backlog: Vec<Event>,
     lost: u64,
+    /// Whether the file has been removed, so that writing to it would keep nothing.
+    removed: bool,
 }
 
 fn notice(text: &str) -> Event {
@@ -61,10 +63,16 @@ impl Log {
         self.writer.lock().append(event).inspect_err(|error| self.report(Err(error)))
     }
 
-    /// Keeps an event that could not be written until the log recovers.
-    pub fn keep(&self, event: Event) {
+    /// Writes an event now, and says so; or else keeps it until the log recovers.
+    pub fn write_or_keep(&self, event: Event) -> bool {
+        let written = self.write(&event).is_ok();
         let mut writer = self.writer.lock();
-        if writer.backlog.len() < BACKLOG { writer.backlog.push(event) } else { writer.lost += 1 }
+        match (written, writer.backlog.len() < BACKLOG) {
+            (true, _) => {}
+            (false, true) => writer.backlog.push(event),
+            (false, false) => writer.lost += 1,
+        }
+        written
     }
 
     /// Waits until all that was written is on the disk.
@@ -148,6 +156,7 @@ impl Writer {
                 line: Vec::new(),
                 backlog,
                 lost: 0,
+                removed: false,
             });
         }
         Err(io::Error::other("every chain is in use or damaged"))
@@ -155,6 +164,9 @@ impl Writer {
 
     /// Writes the whole line, or leaves the file and the chain as they were.
     fn append(&mut self, event: &Event) -> io::Result<()> {
+        if self.removed {
+            return Err(io::Error::other("its file was removed"));
+        }
         let mut chain = self.chain.clone();
         self.line.clear();
         chain.append(event, &mut self.line);
@@ -164,7 +176,8 @@ impl Writer {
     }
 
     fn recover(&mut self, folder: &Path) -> io::Result<()> {
-        if !self.path.exists() {
+        self.removed |= !self.path.exists();
+        if self.removed {
             let mut fresh = Self::open(folder)?;
             fresh.backlog.push(notice("the log was removed while in use"));
             fresh.backlog.append(&mut self.backlog);

@@ -62,7 +62,10 @@ pub fn decode(headers: &HeaderMap, body: &Bytes, limit: usize) -> Result<Bytes, 
     let reader: Box<dyn Read> = match codings.join(&b',').as_slice() {
         b"gzip" | b"x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(source)),
         b"deflate" => Box::new(flate2::read::ZlibDecoder::new(source)),
-        b"br" => Box::new(brotli_decompressor::Decompressor::new(source, 1 << 16)),
+        // The large-window variant is not part of HTTP, and lets a few bytes claim a gigabyte.
+        b"br" if source.first().is_some_and(|first| first & 0x7f != 0x11) => {
+            Box::new(brotli_decompressor::Decompressor::new(source, 1 << 16))
+        }
         b"zstd" => Box::new(ZstdFrames(source, None)),
         _ => return Err(Error::Undecodable),
     };

@@ -10,6 +10,7 @@ use toolgate_engine::policy::{Caller, GatewayConfig, Policy};
 use toolgate_engine::scan::{Credentials, Detector};
 use toolgate_engine::verdict::{Reason, Refusal};
 
+use crate::model::Model;
 use crate::{Gateway, upstream};
 
 /// A policy with what serving it needs.
@@ -17,6 +18,8 @@ use crate::{Gateway, upstream};
 pub struct Service {
     pub policy: Arc<Policy>,
     pub client: Arc<upstream::Client>,
+    pub risk_model: Option<Arc<Model>>,
+    pub result_model: Option<Arc<Model>>,
     config: Arc<GatewayConfig>,
     /// The credentials of every policy in the namespace.
     held: Arc<Credentials>,
@@ -73,10 +76,7 @@ impl Catalog {
     fn new(services: Vec<Service>) -> Self {
         let mut secrets: HashMap<String, Vec<String>> = HashMap::new();
         for Service { policy, .. } in &services {
-            secrets
-                .entry(policy.namespace.clone())
-                .or_default()
-                .extend(policy.upstream.secrets.iter().cloned());
+            secrets.entry(policy.namespace.clone()).or_default().extend(policy.secrets().cloned());
         }
         let held: HashMap<_, _> = secrets
             .into_iter()
@@ -110,18 +110,27 @@ pub fn no_such_service() -> Refusal {
 }
 
 impl Gateway {
-    /// Serves exactly these policies. One that cannot be loaded keeps what it had.
-    pub fn load(&self, configs: impl IntoIterator<Item = (String, Result<GatewayConfig, String>)>) {
-        let previous = self.catalog.load_full();
+    /// Serves exactly these policies. One that cannot be loaded keeps what it had, and is answered with the cause.
+    pub fn load(
+        &self,
+        configs: impl IntoIterator<Item = (String, Result<GatewayConfig, String>)>,
+    ) -> Vec<String> {
+        let (previous, mut failures) = (self.catalog.load_full(), Vec::new());
         let load = |(key, config): (String, Result<GatewayConfig, String>)| {
             let last = previous.service(&key).map(Arc::as_ref);
             config.and_then(|config| self.service(config, last)).map(Some).unwrap_or_else(|cause| {
-                tracing::warn!("policy {key} cannot be loaded: {cause}");
-                self.metrics.reload_failures.inc();
+                failures.push(format!("policy {key} cannot be loaded: {cause}"));
                 last.cloned()
             })
         };
         self.catalog.store(Arc::new(Catalog::new(configs.into_iter().filter_map(load).collect())));
+        failures
+    }
+
+    /// Warns of the changes that did not take effect.
+    pub fn report(&self, failures: &[String]) {
+        self.metrics.reload_failures.inc_by(u64::from(!failures.is_empty()));
+        failures.iter().for_each(|failure| tracing::warn!("{failure} (the last good policy stays)"));
     }
 
     fn service(&self, config: GatewayConfig, last: Option<&Service>) -> Result<Service, String> {
@@ -139,7 +148,27 @@ impl Gateway {
             Some(last) => last.client.clone(),
             None => Arc::new(upstream::Client::new(&policy, &self.pools)?),
         };
+        let model = |settings: Option<&_>| {
+            settings.map(|settings| self.models.get(settings, &self.pools, &self.metrics)).transpose()
+        };
+        let nothing_of_its_own = self.models.defaults.model.url.as_ref().map(|_| Default::default());
+        let risk_model = model(
+            policy
+                .risk
+                .model
+                .as_ref()
+                .or(nothing_of_its_own.as_ref())
+                .filter(|_| !policy.risk.tiers.is_empty()),
+        )?;
+        let result_model = model(policy.result_model.as_ref())?;
         tracing::info!("serving policy {} at revision {}", policy.key, policy.revision);
-        Ok(Service { policy: Arc::new(policy), client, config: Arc::new(config), held: Arc::default() })
+        Ok(Service {
+            policy: Arc::new(policy),
+            client,
+            risk_model,
+            result_model,
+            config: Arc::new(config),
+            held: Arc::default(),
+        })
     }
 }

@@ -12,6 +12,7 @@ mod catalog;
 mod doors;
 mod mcp;
 mod metrics;
+pub mod model;
 mod pipeline;
 pub mod run;
 mod server;
@@ -64,9 +65,12 @@ struct Gateway {
     approvals: Arc<Approvals>,
     audit: Arc<audit::Log>,
     metrics: Arc<metrics::Metrics>,
+    models: model::Models,
     pools: upstream::Pools,
     /// Set when the gateway stops: waiting calls and listening streams then let go.
     draining: CancellationToken,
+    /// Set when calls in flight have had their time, and must be recorded as they stand.
+    out_of_time: CancellationToken,
     /// Work that outlives its request, and that stopping waits for.
     tasks: TaskTracker,
 }

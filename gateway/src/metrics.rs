@@ -12,9 +12,12 @@ pub enum Check {
     Approvals,
     Result,
     Authentication,
+    RiskModel,
+    ResultModel,
 }
 
-const CHECK_NAMES: [&str; 5] = ["state", "audit", "approvals", "result", "authentication"];
+const CHECK_NAMES: [&str; 7] =
+    ["state", "audit", "approvals", "result", "authentication", "risk_model", "result_model"];
 
 pub struct Metrics {
     registry: Registry,
@@ -23,6 +26,9 @@ pub struct Metrics {
     fail_closed: IntCounterVec,
     risk: Histogram,
     pub reload_failures: IntCounter,
+    /// Read, and written.
+    pub model_tokens: [IntCounter; 2],
+    pub model_seconds: Histogram,
 }
 
 impl Metrics {
@@ -45,9 +51,25 @@ impl Metrics {
             Histogram::with_opts(HistogramOpts::new("risk_score", "Risk scores of calls.").buckets(tenths))?;
         let reload_failures =
             IntCounter::new("policy_reload_failures_total", "Policy changes that could not be loaded.")?;
+        let tokens = counters("model_tokens_total", "Tokens that models read and wrote.", &["direction"])?;
+        let model_tokens = ["input", "output"].map(|direction| tokens.with_label_values(&[direction]));
+        let model_seconds = Histogram::with_opts(HistogramOpts::new(
+            "model_duration_seconds",
+            "Time spent waiting for a model.",
+        ))?;
+        registry.register(Box::new(model_seconds.clone()))?;
         registry.register(Box::new(risk.clone()))?;
         registry.register(Box::new(reload_failures.clone()))?;
-        Ok(Self { registry, calls, rejected, fail_closed, risk, reload_failures })
+        Ok(Self {
+            registry,
+            calls,
+            rejected,
+            fail_closed,
+            risk,
+            reload_failures,
+            model_tokens,
+            model_seconds,
+        })
     }
 
     pub fn call(&self, policy: &str, outcome: &Outcome) {
@@ -65,12 +87,16 @@ impl Metrics {
         self.rejected.with_label_values(&[refusal.reason.name()]).inc();
     }
 
-    /// Counts a failed check, and answers its refusal.
-    pub fn failed(&self, check: Check, detail: impl Into<String>) -> Refusal {
+    pub fn count_failure(&self, check: Check) {
         CHECK_NAMES
             .get(check as usize)
             .into_iter()
             .for_each(|name| self.fail_closed.with_label_values(&[name]).inc());
+    }
+
+    /// Counts a failed check, and answers its refusal.
+    pub fn failed(&self, check: Check, detail: impl Into<String>) -> Refusal {
+        self.count_failure(check);
         Refusal::checker_failed(detail)
     }
 

@@ -40,12 +40,14 @@ pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
     }
     drop(listener);
     gateway.tasks.close();
-    let finished = async {
+    let mut finished = std::pin::pin!(async {
         connections.shutdown().await;
         gateway.tasks.wait().await;
-    };
-    if tokio::time::timeout(DRAIN, finished).await.is_err() {
+    });
+    if tokio::time::timeout(DRAIN, &mut finished).await.is_err() {
         tracing::warn!("stopping with calls still in flight after {} s", DRAIN.as_secs());
+        gateway.out_of_time.cancel();
+        let _ = tokio::time::timeout(Duration::from_secs(3), finished).await;
     }
 }
 

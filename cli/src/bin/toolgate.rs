@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use toolgate_cli::{approve, demo, keygen, serve};
+use toolgate_cli::{approve, demo, eval_model, keygen, scan, serve};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -13,9 +13,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(name = "toolgate", version)]
 enum Command {
     Demo(demo::Demo),
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     Keygen(keygen::Keygen),
     Approve(approve::Standalone),
+    Scan(scan::Scan),
+    EvalModel(eval_model::EvalModel),
     /// Print a shell completion script
     Completion {
         /// The shell to complete in
@@ -31,6 +33,8 @@ fn main() -> ExitCode {
             Command::Serve(serve) => serve.run().await,
             Command::Keygen(keygen) => keygen.run(),
             Command::Approve(approve) => approve.run().await,
+            Command::Scan(scan) => scan.run(),
+            Command::EvalModel(eval) => eval.run().await,
             Command::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Command::command(), "toolgate", &mut script);

@@ -57,6 +57,7 @@ impl Demo {
             redis: None,
             limits: Limits::default(),
             origins: Vec::new(),
+            defaults: Default::default(),
         };
         let gateway =
             Standalone { policy: policy.clone(), secrets: Vec::new(), retention: Duration::from_secs(3600) }

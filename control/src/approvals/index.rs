@@ -13,6 +13,9 @@ use toolgate_engine::keys::Keyring;
 
 use super::{Change, Error, Key, Store, key};
 
+/// Expired requests are kept too, so this bounds what one agent can put in the store unanswered.
+const UNDECIDED_BYTES: usize = 64 << 20;
+
 /// A request as last seen.
 #[derive(Debug)]
 pub struct Tracked {
@@ -44,6 +47,17 @@ struct State {
     requests: HashMap<Key, watch::Sender<Arc<Tracked>>>,
     /// The requests being created here, with their policy and agent.
     reserved: HashMap<Key, (String, String)>,
+    /// Those deleted before their closing event. Only gateways collect them, so the list is bounded.
+    unaudited: Vec<Arc<Tracked>>,
+}
+
+impl State {
+    fn forget(&mut self, key: &Key) {
+        let last = self.requests.remove(key).map(|slot| slot.borrow().clone());
+        let is_owed_an_event =
+            |last: &Arc<Tracked>| last.authentic && !lifecycle::stored(&last.request).audited;
+        self.unaudited.extend(last.filter(is_owed_an_event).filter(|_| self.unaudited.len() < 1000));
+    }
 }
 
 /// The store and its live copy.
@@ -92,10 +106,11 @@ impl Approvals {
     fn apply(&self, change: Change) {
         match change {
             Change::Applied(request) => drop(self.track(*request)),
-            Change::Deleted(key) => drop(self.state.lock().requests.remove(&key)),
+            Change::Deleted(key) => self.state.lock().forget(&key),
             Change::Listed(requests) => {
                 let listed: HashSet<_> = requests.iter().map(key).collect();
-                self.state.lock().requests.retain(|key, _| listed.contains(key));
+                let gone = self.select(|known| !listed.contains(&key(&known.request)));
+                gone.iter().for_each(|known| self.state.lock().forget(&key(&known.request)));
                 requests.into_iter().for_each(|request| drop(self.track(request)));
             }
         }
@@ -143,7 +158,7 @@ impl Approvals {
     pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<Tracked>>, Error> {
         let found = self.store.get(key).await?;
         if found.is_none() {
-            self.state.lock().requests.remove(key);
+            self.state.lock().forget(key);
         }
         Ok(found.map(|request| self.track(request)))
     }
@@ -173,19 +188,27 @@ impl Approvals {
     ) -> Option<Reservation<'_>> {
         let mut state = self.state.lock();
         let owner = (call.policy.clone(), call.agent_id.clone());
-        let stored = state.requests.iter().filter(|(_, slot)| {
-            let request = &slot.borrow().request;
-            let same_owner = request.spec.call.agent_id == owner.1 && request.spec.call.policy == owner.0;
-            same_owner
-                && request.spec.decision.is_none()
-                && lifecycle::settled(request, now).phase == Phase::Pending
+        let undecided =
+            state.requests.iter().map(|(key, slot)| (key, slot.borrow())).filter(|(other, known)| {
+                let spec = &known.request.spec;
+                other.0 == key.0
+                    && spec.call.agent_id == owner.1
+                    && spec.call.policy == owner.0
+                    && spec.decision.is_none()
+            });
+        let mut bytes = 0;
+        let stored = undecided.filter(|(_, known)| {
+            let call = &known.request.spec.call;
+            bytes += 2048 + call.body.len() + call.sealed.as_ref().map_or(0, String::len);
+            known.request.status.as_ref().is_none_or(|status| status.phase == Phase::Pending)
+                && now < call.expires_at.0
         });
         let reserved = state.reserved.iter().filter(|(_, other)| **other == owner);
         let others = stored
             .map(|(key, _)| key)
             .chain(reserved.map(|(key, _)| key))
             .filter(|other| other.0 == key.0 && *other != key);
-        if others.collect::<HashSet<_>>().len() >= most {
+        if others.collect::<HashSet<_>>().len() >= most || bytes > UNDECIDED_BYTES {
             return None;
         }
         state.reserved.insert(key.clone(), owner);
@@ -251,6 +274,11 @@ impl Approvals {
             Err(Error::Conflict) => Ok(()),
             deleted => deleted,
         }
+    }
+
+    /// The requests that were deleted before their closing event, since this was last asked.
+    pub fn take_unaudited(&self) -> Vec<Arc<Tracked>> {
+        std::mem::take(&mut self.state.lock().unaudited)
     }
 
     /// The grants that have not ended.

@@ -1,3 +1,4 @@
+mod model;
 mod rule;
 mod settings;
 mod upstream;
@@ -8,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
+pub use model::*;
 pub use rule::*;
 pub use settings::*;
 pub use upstream::*;

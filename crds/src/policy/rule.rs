@@ -47,8 +47,9 @@ pub struct Rule {
     /// of the verb `approve`. The default is `default`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reviewers: Option<String>,
-    /// `Read`, `Write` or `Destructive`; it sets the base risk score to 0.1, 0.3 or 0.7. By default
-    /// GET, HEAD and OPTIONS read, DELETE destroys and all else writes.
+    /// `Read`, `Write` or `Destructive`; it sets the base risk score to 0.1, 0.3 or 0.7. Without it
+    /// the score goes by method, and for `risk.tiers` GET, HEAD and OPTIONS read, DELETE destroys and
+    /// all else writes.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Tier")]
     pub tier: Option<Tier>,

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Stop;
+use super::{Model, OnFailure, Stop, Tier};
 use crate::is_default;
 
 /// The scan of what a call sends.
@@ -42,6 +42,16 @@ pub struct Results {
     /// Kinds of data to mask in results, such as `card` and `secret`. By default, none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mask: Vec<String>,
+    /// A model that also reads each result that passed the local scan; `{}` means the gateway's.
+    /// Without it, none does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<Model>,
+    /// The model skips results with no more than this many characters of text. The default is 200.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_length: Option<u32>,
+    /// A result with more characters of text than this fails the model's check. The default is 100000.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_length: Option<u32>,
 }
 
 /// What happens to an injected result, from the mildest to the strictest.
@@ -73,7 +83,8 @@ pub struct Loop {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Risk {
-    /// A score from 0 to 1 at or above which a call is held. Without it, scores hold nothing.
+    /// A score from 0 to 1 at or above which a call is held. Without it, the gateway's
+    /// `RISK_THRESHOLD`; failing that, 0.5 with a model, and with none scores hold nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0, max = 1))]
     pub threshold: Option<f64>,
@@ -81,6 +92,23 @@ pub struct Risk {
     /// GET 0.1, HEAD and OPTIONS 0.05, anything else 0.2. The key `MCP` stands for MCP calls.
     #[serde(default, skip_serializing_if = "is_default")]
     pub method_scores: BTreeMap<String, f64>,
+    /// The model that compares each call with its stated intent. Without it, the gateway's, if it has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<Model>,
+    /// The tiers of call that the model assesses. The default is all; `[]` turns the model off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tiers: Option<Vec<Tier>>,
+    /// What happens when the model fails: `Hold` asks a person, `Block` refuses, `Score` compares the
+    /// base score plus 0.3 with the threshold. The default is `Hold`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_failure: OnFailure,
+    /// Your own rules for the model, in plain words, such as "production DNS is at least 0.8".
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instructions: Option<String>,
+    /// How many characters of a call's query and body the model is shown. Long values are shortened
+    /// to fit. The default is 4000.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub body_chars: Option<u32>,
 }
 
 /// Settings for held calls.

@@ -58,7 +58,7 @@ async fn a_denial_stands_until_the_timeout_and_an_approval_lapses() {
 async fn an_approved_call_is_judged_again_under_the_policy_of_that_moment() {
     let (upstream, elsewhere) = (Upstream::counting().await, Upstream::counting().await);
     let gateway = Standalone::both(&upstream.url, HOLD_ALL).await;
-    let tightened = HOLD_ALL.replace("}]", "}, {name: no, allow: false}]");
+    let tightened = HOLD_ALL.replace("}]", "}, {name: never, allow: false}]");
     for (url, spec, expected) in [
         (&upstream.url, tightened, "200 denied"),
         (&upstream.url, format!("agents: [], {HOLD_ALL}"), "200 not_found"),
@@ -98,6 +98,9 @@ async fn a_stopping_gateway_sends_waiting_calls_back_and_a_grant_survives_it() {
     let upstream = Upstream::counting().await;
     let mut gateway =
         Standalone::both(&upstream.url, &format!("{HOLD_ALL}, approval: {{maxGrant: 1h}}")).await;
+    let denied = gateway.tool(1, "t", json!({"denied": true})).spawn();
+    gateway.approve(&[&gateway.waiting().await, "--deny"]).success();
+    denied.await.unwrap();
     let waiting = gateway.tool(1, "t", json!({})).spawn();
     let name = gateway.waiting().await;
     gateway.process.signal("TERM");
@@ -109,5 +112,54 @@ async fn a_stopping_gateway_sends_waiting_calls_back_and_a_grant_survives_it() {
         assert_eq!(gateway.tool(1, "t", arguments).await.summary(), "200");
     }
     assert!(gateway.approve(&[&name, "-o", "yaml"]).success().contains("phase: Executed"));
-    assert_eq!(gateway.verdicts(), ["ESCALATE rule", "ALLOW", "ALLOW"]);
+    assert_eq!(gateway.verdicts(), ["BLOCK approval_denied", "ESCALATE rule", "ALLOW", "ALLOW"]);
+    assert_eq!(gateway.tool(1, "t", json!({"denied": true})).await.summary(), "200 approval_denied");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_limit_counts_an_approved_call_once_and_its_hold_does_not_lapse_under_it() {
+    let upstream = Upstream::counting().await;
+    let spec = "rules: [{name: all, ALL}, {name: ask, when: \"tool == 't'\", requireApproval: true, rateLimit: {max: 1, per: 1h}}, \
+                {name: brief, when: \"path == '/a'\", rateLimit: {max: 1, per: 3s, onExceed: Hold}}]";
+    let gateway = Standalone::both(&upstream.url, spec).await;
+    gateway.api("POST /a").await;
+    let id = gateway.api("POST /a").await.action();
+    let first = gateway.tool(1, "t", json!({})).spawn();
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    let second = gateway.tool(2, "t", json!({})).spawn();
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    gateway
+        .approve(&["-o", "name"])
+        .success()
+        .lines()
+        .for_each(|name| drop(gateway.approve(&[name, "--yes"]).success()));
+    for waiter in [first, second] {
+        assert!(waiter.await.unwrap().text().contains("run 2"));
+    }
+    assert_eq!([gateway.api("POST /a").await.status, gateway.execute(&id).await.status], [200, 409]);
+    assert_eq!(upstream.count(), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_request_for_input_is_asked_again_and_a_deleted_request_is_closed() {
+    let upstream = Upstream::start(|request| {
+        Answer::json(request.respond(json!({"resultType": "input_required", "requestState": "theirs"})))
+    })
+    .await;
+    let gateway = Standalone::both(&upstream.url, HOLD_ALL).await;
+    let first = gateway.tool(1, "t", json!({})).spawn();
+    gateway.approve(&[&gateway.waiting().await, "--yes"]).success();
+    first.await.unwrap();
+    let again = gateway.tool(22, "t", json!({})).await.json();
+    assert_eq!(
+        (json!([again["id"], again["result"]["requestState"]]), upstream.count()),
+        (json!([22, "theirs"]), 1)
+    );
+
+    let id = gateway.api("POST /a").await.action();
+    std::fs::remove_file(gateway.data.join(format!("approvals/default_{id}.json"))).unwrap();
+    until("the closing event", async || {
+        gateway.verdicts().ends_with(&["ESCALATE rule".into(), "BLOCK approval_denied".into()])
+    })
+    .await;
 }

@@ -59,7 +59,7 @@ async fn the_longest_match_is_chosen_and_a_bad_envelope_is_named() {
         .header("toolgate-policy", "default/wide")
         .await;
     assert_eq!(
-        gateway.audit().iter().map(|event| &event["policy"]).collect::<Vec<_>>(),
+        gateway.audit().iter().skip(1).map(|event| &event["policy"]).collect::<Vec<_>>(),
         ["default/narrow", "default/wide"]
     );
     for probe in ["GET /health", "GET /ready"] {

@@ -47,6 +47,13 @@ async fn rules_cannot_be_dodged() {
         (gateway.api("POST /a").body("text/plain", "x").header("content-encoding", "rot13"), "400 malformed"),
         (gateway.api("POST /a").body("multipart/form-data; boundary=b", multipart), "403 secret"),
         (gateway.api("GET /a").header("agent-intent", TOKEN), "403 secret"),
+        (
+            gateway.api("POST /a").body(
+                "multipart/form-data; boundary=b",
+                "--b\r\nContent-Disposition: form-data; name=_method\r\n\r\nPUT",
+            ),
+            "400 malformed",
+        ),
         (gateway.api("PUT /a"), "428 risk"),
         (gateway.call("GET /http/default/other/a"), "404 not_found"),
     ] {
@@ -105,6 +112,7 @@ async fn replies_arrive_unchanged_and_links_lead_back() {
                 "text/plain; charset=utf-16le",
                 INJECTION.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
             ),
+            "false-mark" => Answer::new("text/plain", [b"\xff\xfe", INJECTION.as_bytes()].concat()),
             "large" => Answer::new("text/plain", vec![b' '; 2 << 20]),
             "sized" => Answer::new("text/plain", "12345"),
             status @ ("204" | "304" | "500") => Answer::json("").status(status.parse().unwrap()),
@@ -148,6 +156,7 @@ async fn replies_arrive_unchanged_and_links_lead_back() {
         ("500", "500"),
         ("zipped-order", "403 injection"),
         ("wide-order", "403 injection"),
+        ("false-mark", "403 injection"),
         ("large", "502 upstream_error"),
     ] {
         assert_eq!(gateway.api(&format!("GET /{path}")).await.summary(), expected);

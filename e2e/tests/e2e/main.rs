@@ -10,6 +10,7 @@ mod failures;
 mod http_door;
 mod mcp_clients;
 mod mcp_door;
+mod models;
 mod operator;
 mod plugin;
 mod quotas;

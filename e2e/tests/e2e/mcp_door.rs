@@ -209,5 +209,6 @@ async fn sessions_and_tasks_belong_to_one_agent() {
         ask("ping").key(OTHER_KEY).header("mcp-session-id", started.header("mcp-session-id")).await.status,
         404
     );
-    assert_eq!((upstream.count(), gateway.verdicts()), (before, vec!["ALLOW".into()]));
+    assert_eq!(upstream.count(), before);
+    assert_eq!(gateway.verdicts(), ["ALLOW", "BLOCK not_found", "BLOCK not_found"]);
 }

@@ -13,7 +13,7 @@ use crate::json::{framed, object};
 use crate::keys::Keyring;
 use crate::packed::{pack, unpack};
 use crate::policy::{Caller, Policy};
-use crate::risk::Score;
+use crate::risk::{FAILURE_HOLD, Score};
 use crate::text::{inert, shorten};
 use crate::verdict::{Reason, Refusal};
 
@@ -82,6 +82,11 @@ impl Held<'_> {
         let shown_headers =
             headers::joined(call.headers).filter(|(name, _)| !matches!(*name, "cookie" | "mcp-session-id"));
         let settings = &policy.approval;
+        let only_the_model_failed = self.score.is_fallback()
+            && self.holds.len() == 1
+            && self.holds.iter().all(|hold| hold.reason == Reason::Risk.name());
+        let timeout =
+            if only_the_model_failed { settings.timeout.min(FAILURE_HOLD) } else { settings.timeout };
         let held = HeldCall {
             summary: inert(&shorten(&summary, 60)),
             agent: self.caller.name.clone(),
@@ -108,7 +113,7 @@ impl Held<'_> {
                 .collect(),
             held_at: time(now),
             // Rounded up, since stored times have whole seconds.
-            expires_at: time(now + settings.timeout + std::time::Duration::from_millis(999)),
+            expires_at: time(now + timeout + std::time::Duration::from_millis(999)),
             valid_for_seconds: settings.valid_for.as_secs_f64().ceil() as i64,
             max_grant: settings.max_grant.map(|longest| format!("{}s", longest.as_secs())),
             fingerprint: self.fingerprint.into(),

@@ -224,6 +224,11 @@ pub fn refusal(request: &ApprovalRequest, status: &Status) -> Option<Refusal> {
     Some(Refusal { rule: rule.map(Into::into), ..refusal })
 }
 
+/// What the agent is told about a request that someone deleted.
+pub fn deleted() -> Refusal {
+    Refusal::new(Reason::ApprovalDenied, "its approval request was deleted")
+}
+
 /// A person's decision, as it is added to `spec`.
 #[derive(Clone, Debug, serde::Serialize)]
 #[serde(rename_all = "camelCase")]

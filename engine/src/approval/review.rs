@@ -69,7 +69,7 @@ impl Review {
             Err(_) => ("Body", held.body.lines().map(inert).collect()),
         };
         let seconds = |from: Timestamp, to: Timestamp| {
-            Duration::from_secs((to.as_second() - from.as_second()).max(0).unsigned_abs())
+            Duration::from_secs(from.duration_until(to).as_secs().max(0).unsigned_abs())
         };
         let phase = lifecycle::settled(request, now).phase;
         let why = |hold: &toolgate_crds::Hold| match hold.reviewers.as_str() {

@@ -198,6 +198,27 @@ impl Subject {
         Self::render(&who, &what, detector, keys)
     }
 
+    /// The subject of a request that a door could not read as one call.
+    pub fn unread(policy: &Policy, caller: &Caller, method: &str) -> Self {
+        let mut out = Vec::new();
+        members(
+            &Who {
+                agent: &caller.name,
+                agent_id: &caller.id,
+                session: None,
+                policy: &policy.key,
+                revision: Some(&policy.revision),
+            },
+            &mut out,
+        );
+        member(
+            "call",
+            Some(serde_json::json!({"method": crate::text::head(&Detector::default().mask("", method), 32)})),
+            &mut out,
+        );
+        Self(out)
+    }
+
     /// The subject of a held call whose agent is not here. The policy may be gone too.
     pub fn of_request(
         request: &ApprovalRequest,

@@ -39,40 +39,40 @@ fn stays_at_the_gateway(name: &str) -> bool {
 
 /// Whether a header may differ between two sendings of the same call.
 fn is_incidental(name: &str) -> bool {
-    const NAMES: [&str; 14] = [
-        "accept",
-        "accept-language",
-        "baggage",
-        "b3",
-        "content-encoding",
-        "content-type",
-        "date",
-        "last-event-id",
-        "mcp-protocol-version",
-        "mcp-session-id",
-        "mcp-method",
-        "mcp-name",
-        "newrelic",
-        "via",
-    ];
-    const PARTS: [&str; 15] = [
-        "trace",
-        "idempoten",
+    const STARTS: [&str; 8] =
+        ["x-b3-", "x-stainless-", "x-datadog-", "x-envoy-", "amz-sdk-", "sec-fetch-", "l5d-", "traceparent"];
+    const ENDS: [&str; 12] = [
+        "idempotency-key",
         "request-id",
         "requestid",
-        "correlation",
+        "correlation-id",
         "user-agent",
-        "telemetry",
-        "retry",
-        "x-b3-",
-        "x-stainless-",
-        "x-datadog-",
-        "x-envoy-",
-        "amz-sdk-",
-        "sec-fetch-",
-        "l5d-",
+        "-telemetry",
+        "retry-count",
+        "retry-attempt",
+        "trace",
+        "trace-id",
+        "trace-context",
+        "tracestate",
     ];
-    NAMES.contains(&name) || PARTS.iter().any(|part| name.contains(part))
+    matches!(
+        name,
+        "accept"
+            | "accept-language"
+            | "baggage"
+            | "b3"
+            | "content-encoding"
+            | "content-type"
+            | "date"
+            | "last-event-id"
+            | "mcp-protocol-version"
+            | "mcp-session-id"
+            | "mcp-method"
+            | "mcp-name"
+            | "newrelic"
+            | "via"
+    ) || STARTS.iter().any(|start| name.starts_with(start))
+        || ENDS.iter().any(|end| name.ends_with(end))
 }
 
 fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
@@ -99,9 +99,19 @@ pub fn keep_returned(headers: &mut HeaderMap) {
     remove_where(headers, |name| matches!(name, "x-proxy-status" | "x-idempotency-status" | "alt-svc"));
 }
 
-/// The parsed `Content-Type`.
+/// The parsed `Content-Type`. HTTP allows spaces round `;`, and the parser does not.
 pub fn content_type(headers: &HeaderMap) -> Option<Mime> {
-    headers.get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()
+    let text = headers.get(CONTENT_TYPE)?.to_str().ok()?;
+    text.parse()
+        .or_else(|_| {
+            text.split(';')
+                .map(str::trim)
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join(";")
+                .parse()
+        })
+        .ok()
 }
 
 /// Each header once, with repeated values joined.
@@ -122,10 +132,19 @@ pub(super) fn identity(headers: &HeaderMap, sink: &mut impl FnMut(&[u8])) {
     }
 }
 
-/// Feeds `sink` an unparsed body and its type, less the multipart boundary that clients draw at random.
+/// Feeds `sink` the media type, which decides how a server reads the same bytes.
+pub(super) fn media_type(headers: &HeaderMap, sink: &mut impl FnMut(&[u8])) {
+    let given = headers.get(CONTENT_TYPE).map_or(b"".as_slice(), |kind| kind.as_bytes());
+    framed(
+        b't',
+        &given.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii().to_ascii_lowercase(),
+        sink,
+    );
+}
+
+/// Feeds `sink` an unparsed body, less the multipart boundary that clients draw at random.
 pub(super) fn without_boundary(headers: &HeaderMap, body: &[u8], sink: &mut impl FnMut(&[u8])) {
-    let kind = content_type(headers).filter(|_| !body.is_empty());
-    framed(b't', kind.as_ref().map_or("", Mime::essence_str).as_bytes(), sink);
+    let kind = content_type(headers);
     let mut rest = body;
     if let Some(boundary) = kind.as_ref().and_then(|kind| kind.get_param(mime::BOUNDARY)) {
         let delimiter = format!("--{boundary}");

@@ -54,8 +54,8 @@ impl<'a> Call<'a> {
         body: &'a [u8],
     ) -> Result<Self, Refusal> {
         let (method, target) = message.map_or(Ok(("", Target::Protocol)), read)?;
-        if !payload::is_ascii_compatible(headers::content_type(headers).as_ref()) {
-            return Err(Refusal::malformed("MCP messages must be UTF-8"));
+        if !payload::is_ascii_compatible(headers, headers::content_type(headers).as_ref()) {
+            return Err(Refusal::malformed("the Content-Type must be `application/json`, in UTF-8"));
         }
         Ok(Self {
             method,

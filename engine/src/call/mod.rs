@@ -10,6 +10,8 @@ pub use path::Path;
 pub(crate) use path::fully_decoded;
 pub use payload::{Payload, form};
 
+use toolgate_crds::Tier;
+
 use crate::json::{Json, canonical_members, framed};
 use crate::verdict::Refusal;
 
@@ -75,7 +77,10 @@ impl<'a> Call<'a> {
             intent: None,
             session: None,
         };
-        if [Some(&call.query), call.args()].into_iter().flatten().any(|fields| overrides(fields, method)) {
+        let hidden = matches!(call.payload, Payload::Opaque) && payload::names_a_method(headers, body);
+        if hidden
+            || [Some(&call.query), call.args()].into_iter().flatten().any(|fields| overrides(fields, method))
+        {
             return Err(Refusal::malformed(
                 "`_method` makes some servers run another method; send the real one",
             ));
@@ -102,6 +107,15 @@ impl<'a> Call<'a> {
         if let Target::Http(path) = &self.target { Some(path) } else { None }
     }
 
+    /// Its tier where no rule states one.
+    pub fn usual_tier(&self) -> Tier {
+        match self.path().map(|_| self.method) {
+            Some("GET" | "HEAD" | "OPTIONS") => Tier::Read,
+            Some("DELETE") => Tier::Destructive,
+            _ => Tier::Write,
+        }
+    }
+
     /// Whether this is work for a tool, as opposed to the protocol's own traffic.
     pub fn is_work(&self) -> bool {
         !matches!(self.target, Target::Protocol)
@@ -123,7 +137,11 @@ impl<'a> Call<'a> {
             }
             Payload::Json(json) => json.canonical(sink),
             Payload::Form(_) => canonical_form(self.body, sink),
-            Payload::Empty | Payload::Opaque => headers::without_boundary(self.headers, self.body, sink),
+            Payload::Opaque => headers::without_boundary(self.headers, self.body, sink),
+            Payload::Empty => {}
+        }
+        if !matches!(self.payload, Payload::Message(_) | Payload::Empty) {
+            headers::media_type(self.headers, sink);
         }
         headers::identity(self.headers, sink);
     }
@@ -138,7 +156,7 @@ fn overrides(fields: &Json, method: &str) -> bool {
 fn canonical_form(bytes: &[u8], sink: &mut impl FnMut(&[u8])) {
     let mut fields: Vec<_> = bytes.split(|byte| *byte == b'&').filter(|field| !field.is_empty()).collect();
     // Stable, because the order of one key's values matters.
-    fields.sort_by_key(|field| field.split(|byte| *byte == b'=').next());
+    fields.sort_by_cached_key(|field| field.split(|byte| *byte == b'=').next());
     fields.iter().for_each(|field| framed(b'&', field, sink));
     sink(b"?");
 }

@@ -2,12 +2,15 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
+use regex::bytes::Regex;
 
 use super::headers::content_type;
 use crate::json::{Json, MAX_VALUES, Value};
+use crate::scan::pattern;
 use crate::verdict::{Reason, Refusal};
 
 /// What a body holds.
@@ -35,7 +38,7 @@ impl<'a> Payload<'a> {
         }
         let kind = content_type(headers);
         let subtype = kind.as_ref().map(|kind| kind.suffix().unwrap_or(kind.subtype()));
-        if !is_ascii_compatible(kind.as_ref()) {
+        if !is_ascii_compatible(headers, kind.as_ref()) {
             return Ok(Self::Opaque);
         }
         if subtype == Some(mime::JSON) {
@@ -44,7 +47,8 @@ impl<'a> Payload<'a> {
         // Many servers parse JSON under any type, so one that also reads as a form has two meanings.
         let structured = matches!(body.trim_ascii_start().first(), Some(b'{' | b'['));
         let json = structured.then(|| Json::parse(body, max_depth).ok()).flatten();
-        let claims_fields = subtype == Some(mime::WWW_FORM_URLENCODED) || subtype == Some(mime::FORM_DATA);
+        let claims_fields =
+            subtype.is_none_or(|subtype| subtype == mime::WWW_FORM_URLENCODED || subtype == mime::FORM_DATA);
         Ok(match json {
             Some(json) if !(claims_fields && body.contains(&b'=')) => Self::Json(json),
             _ if subtype == Some(mime::WWW_FORM_URLENCODED) && !structured => Self::Form(form(body)?),
@@ -53,12 +57,25 @@ impl<'a> Payload<'a> {
     }
 }
 
-/// Whether the declared charset reads ASCII bytes as ASCII, which UTF-7 and UTF-16 do not.
-pub(super) fn is_ascii_compatible(kind: Option<&mime::Mime>) -> bool {
-    kind.and_then(|kind| kind.get_param(mime::CHARSET)).is_none_or(|charset| {
+/// Whether ASCII bytes surely read as ASCII, which they do not in UTF-7 or UTF-16. `kind` is the parsed
+/// `Content-Type`; one that does not parse could mean anything to the server.
+pub(super) fn is_ascii_compatible(headers: &HeaderMap, kind: Option<&mime::Mime>) -> bool {
+    let Some(kind) = kind else { return !headers.contains_key(CONTENT_TYPE) };
+    kind.params().filter(|(name, _)| *name == mime::CHARSET).all(|(_, charset)| {
         encoding_rs::Encoding::for_label(charset.as_str().as_bytes())
             .is_some_and(|known| known.is_ascii_compatible())
     })
+}
+
+/// Whether a body that rules cannot read holds a form field or a part called `_method`.
+pub(super) fn names_a_method(headers: &HeaderMap, body: &[u8]) -> bool {
+    static PART: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"(?i)\ncontent-disposition:[^\n]*\bname\s*=\s*"?_method\b"#));
+    match content_type(headers) {
+        Some(kind) if kind.type_() == mime::MULTIPART => PART.is_match(body),
+        Some(kind) if kind.subtype() != mime::WWW_FORM_URLENCODED => false,
+        _ => form_urlencoded::parse(body).any(|(key, _)| key == "_method"),
+    }
 }
 
 /// The fields of a form or query as an object. Keys stay as written; `name[]`, and any key that is

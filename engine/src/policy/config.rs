@@ -115,7 +115,7 @@ impl GatewayConfig {
     }
 
     /// A Secret's value, without the line break that `echo` and editors leave on it.
-    pub(super) fn secret(&self, reference: &SecretRef) -> Result<&str, String> {
+    pub(crate) fn secret(&self, reference: &SecretRef) -> Result<&str, String> {
         let value = self.secrets.get(&secret_id(reference)).map_or("", |value| value.trim());
         if value.is_empty() {
             return Err(format!(
@@ -140,6 +140,14 @@ fn secret_refs(spec: &GatePolicySpec) -> Vec<(&'static str, &SecretRef)> {
         (
             "upstream.auth.oauth2.clientSecretRef",
             auth.and_then(|auth| Some(&auth.oauth2.as_ref()?.client_secret_ref)),
+        ),
+        (
+            "risk.model.apiKeySecretRef",
+            spec.risk.model.as_ref().and_then(|model| model.api_key_secret_ref.as_ref()),
+        ),
+        (
+            "results.model.apiKeySecretRef",
+            spec.results.model.as_ref().and_then(|model| model.api_key_secret_ref.as_ref()),
         ),
         ("upstream.ca.secretRef", spec.upstream.ca.as_ref().map(|ca| &ca.secret_ref)),
     ];

@@ -19,7 +19,7 @@ pub use upstream::{Credential, OAuth2Client, Upstream, endpoint, is_forbidden_ad
 use crate::approval::Grant;
 use crate::rules::Rule;
 use crate::scan::{Credentials, Kind, egress};
-use crate::{loops, risk, rules};
+use crate::{loops, model, risk, rules};
 
 /// A compiled policy.
 pub struct Policy {
@@ -49,6 +49,10 @@ pub struct Policy {
     pub(crate) on_injection: OnInjection,
     /// What is masked in results.
     pub mask: Vec<Kind>,
+    /// The model that reads results, if one does.
+    pub result_model: Option<model::Settings>,
+    /// Which results it reads.
+    pub result_limits: model::ResultLimits,
     pub(crate) loop_limit: loops::Limit,
     /// How calls are scored.
     pub risk: risk::Settings,
@@ -86,7 +90,15 @@ impl Policy {
         let mask = mask
             .filter_map(|(at, name)| problems.keep(format!("results.mask[{at}]"), egress.kind(name)))
             .collect();
-        let risk = risk::Settings::compile(&spec.risk, problems);
+        let risk = risk::Settings::compile(config, problems);
+        let result_model = spec
+            .results
+            .model
+            .as_ref()
+            .map(|spec| model::Settings::compile("results.model", spec, config, problems));
+        let [min_length, max_length] =
+            [spec.results.min_length.unwrap_or(200), spec.results.max_length.unwrap_or(100_000)]
+                .map(|chars| chars as usize);
         let approval = approval_settings(&spec.approval, spec.upstream.protocol, problems);
         let Some(upstream) = upstream.filter(|_| problems.0.is_empty()) else {
             return Err(std::mem::take(&mut problems.0));
@@ -105,11 +117,19 @@ impl Policy {
             egress,
             on_injection: spec.results.on_injection,
             mask,
+            result_model,
+            result_limits: model::ResultLimits { min_length, max_length },
             loop_limit,
             risk,
             approval,
             grants: config.grants.clone(),
         })
+    }
+
+    /// Every credential that the gateway holds for this policy.
+    pub fn secrets(&self) -> impl Iterator<Item = &String> {
+        let models = [&self.risk.model, &self.result_model].into_iter().flatten();
+        self.upstream.secrets.iter().chain(models.filter_map(|model| model.key.as_ref()))
     }
 
     /// The policy's loop limit and those of its rules.

@@ -186,7 +186,7 @@ fn credential(
             let pair = match (&basic.username, stored.split_once(':')) {
                 (Some(user), _) => format!("{user}:{stored}"),
                 (None, Some((user, password))) => {
-                    secrets.push(if password.is_empty() { user } else { password }.to_owned());
+                    secrets.push(if password.len() < 6 { user } else { password }.to_owned());
                     stored.to_owned()
                 }
                 (None, None) => format!("{stored}:"),
@@ -198,7 +198,12 @@ fn credential(
         (None, None, Some(header), None) => {
             let value = secret("header.secretRef", &header.secret_ref)?;
             // A value such as `Token abc` may be echoed without its scheme.
-            secrets.extend(value.rsplit_once([' ', '=']).map(|(_, token)| token.to_owned()));
+            secrets.extend(
+                value
+                    .trim_end_matches('=')
+                    .rsplit_once([' ', '='])
+                    .map(|(_, token)| token.trim_matches('"').to_owned()),
+            );
             let name = header
                 .name
                 .parse()

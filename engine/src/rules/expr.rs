@@ -39,21 +39,26 @@ impl Expression {
         if source.len() > MAX_LENGTH {
             return Err(format!("the expression is longer than {MAX_LENGTH} bytes; split it into several"));
         }
-        let tree = PrattParser::new().enable_optional_syntax(true).parse(source).map_err(|errors| {
-            let first =
-                errors.errors.first().map(|error| format!(" at column {}: {}", error.pos.1, error.msg));
-            format!(
-                "invalid CEL{}; an example is `has(args.amount) && int(args.amount) < 100`",
-                first.unwrap_or_default()
-            )
-        })?;
+        let tree = PrattParser::new()
+            .max_recursion_depth(32)
+            .max_expression_node_count(2000)
+            .enable_optional_syntax(true)
+            .parse(source)
+            .map_err(|errors| {
+                let first =
+                    errors.errors.first().map(|error| format!(" at column {}: {}", error.pos.1, error.msg));
+                format!(
+                    "invalid CEL{}; an example is `has(args.amount) && int(args.amount) < 100`",
+                    first.unwrap_or_default()
+                )
+            })?;
         Ok(Self { source: source.trim().to_owned(), reads: Reads::of(&tree)?, tree })
     }
 }
 
 /// One call's variables, converted when an expression first needs them.
 pub struct Scope<'a> {
-    call: &'a Call<'a>,
+    pub call: &'a Call<'a>,
     caller: &'a Caller,
     context: Context<'a, 'a>,
     bound: [bool; Variable::ALL.len()],

@@ -57,6 +57,7 @@ pub struct Terms<'p> {
     pub tier: Option<Tier>,
     /// The loop limits, each with the rule that set it.
     pub loop_limits: Vec<(loops::Limit, Option<Arc<str>>)>,
+    replaces_loop_limit: bool,
     /// What the call costs under each limit.
     pub charges: Vec<Charge>,
     /// The data that it may carry.
@@ -72,6 +73,9 @@ pub fn apply<'p>(policy: &'p Policy, caller: &Caller, call: &Call, findings: &mu
     let mut terms = Terms { on_injection: policy.on_injection, ..Terms::default() };
     let no_rule = || Refusal::new(Reason::NoRule, format!("no rule of policy `{}` allows it", policy.key));
     if !call.is_work() {
+        // A task or a resumed stream may bring the result of any call.
+        terms.on_injection =
+            policy.rules.iter().filter_map(|rule| rule.on_injection).fold(policy.on_injection, Ord::max);
         if call.mentions().any(|(feature, name)| listing(policy, caller, feature, name) == Listing::Hidden) {
             findings.block(no_rule(), false);
         }
@@ -100,7 +104,7 @@ pub fn apply<'p>(policy: &'p Policy, caller: &Caller, call: &Call, findings: &mu
     if terms.admitted_by.is_none() {
         findings.block(no_rule(), false);
     }
-    if terms.loop_limits.is_empty() {
+    if !terms.replaces_loop_limit {
         terms.loop_limits.push((policy.loop_limit, None));
     }
     terms.on_injection = on_injection.unwrap_or(policy.on_injection);
@@ -245,7 +249,10 @@ impl Rule {
         if self.shadow {
             return Ok(true);
         }
-        terms.tier = terms.tier.max(self.tier);
+        // A loose fit may raise the tier and tighten the loop limit, but not the reverse.
+        terms.tier =
+            terms.tier.max(self.tier.filter(|tier| fit == Fit::Exact || *tier > scope.call.usual_tier()));
+        terms.replaces_loop_limit |= fit == Fit::Exact && self.loop_limit.is_some();
         terms.loop_limits.extend(self.loop_limit.map(|limit| (limit, Some(self.name.clone()))));
         if fit == Fit::Exact {
             terms.trusted |= self.trusted;

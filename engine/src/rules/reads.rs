@@ -12,6 +12,9 @@ use crate::call::{Call, Payload};
 use crate::json::{Json, Value};
 use crate::text::{fold_case, suggest};
 
+/// Evaluation recurses, and must stay well within a thread's stack.
+const MAX_DEPTH: usize = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Variable {
     Args,
@@ -69,6 +72,7 @@ struct Trail {
 pub struct Reads {
     pub variables: Vec<Variable>,
     trails: Vec<Trail>,
+    depth: usize,
 }
 
 /// The loop variables in force, and where their values come from.
@@ -84,6 +88,14 @@ impl Reads {
 
     /// Notes what `node` reads, and answers where its own value may come from.
     fn walk<'e>(&mut self, node: &'e IdedExpr, locals: &mut Locals<'e>) -> Result<Vec<Trail>, String> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(format!("the expression nests more than {MAX_DEPTH} deep; split it into several"));
+        }
+        self.visit(node, locals).inspect(|_| self.depth -= 1)
+    }
+
+    fn visit<'e>(&mut self, node: &'e IdedExpr, locals: &mut Locals<'e>) -> Result<Vec<Trail>, String> {
         match &node.expr {
             Expr::Ident(name) => self.identifier(name, locals),
             Expr::Select(select) => {

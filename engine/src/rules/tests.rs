@@ -93,6 +93,12 @@ fn a_field_that_a_rule_reads_must_have_one_meaning() {
         (typed(r#"{"amount":900}"#, "application/x-www-form-urlencoded"), "denied:big"),
         (typed(r#"{"a":"&amount=900&"}"#, "application/x-www-form-urlencoded"), "constraint:big"),
         (typed(r#"{"+AGE-mount":900}"#, "application/json; charset=utf-7"), "constraint:big"),
+        (
+            typed(r#"{"a":"&amount=900&"}"#, "application/x-www-form-urlencoded ; charset=utf-8"),
+            "constraint:big",
+        ),
+        (typed(r#"{"a":"&amount=900&"}"#, "application/x-www-form-urlencoded; x"), "constraint:big"),
+        (typed("amount=900", "application/x-www-form-urlencoded ; charset=utf-8;"), "denied:big"),
         (typed("<amount>900</amount>", "text/xml"), "constraint:big"),
     ] {
         assert_eq!(judge(&policy, &request), expected, "{}", request.with_call(|call| format!("{call:?}")));
@@ -150,6 +156,19 @@ fn a_costly_expression_or_a_negative_cost_blocks() {
     assert_eq!(judge(&policy, &call(10, 1)), "allow");
     assert_eq!(judge(&policy, &call(1000, 1)), "constraint:r");
     assert_eq!(judge(&policy, &call(10, -1)), "constraint:r");
+}
+
+#[test]
+fn an_expression_is_either_refused_or_safe_to_evaluate() {
+    let spec = |expression: &str| format!("rules: [{{name: r, tools: [t], constraints: ['{expression}']}}]");
+    for fits in [format!("{}1 > 0", "1+".repeat(29)), format!("{}true", "1 == 2 || ".repeat(300))] {
+        assert_eq!(judge(&policy(&spec(&fits)), &Request::tool("t", "{}")), "allow");
+    }
+    for too_deep in
+        [format!("{}1 > 0", "1+".repeat(100)), format!("{}1", "1+".repeat(4000)), "(".repeat(4000)]
+    {
+        assert_eq!(crate::testing::resolve(&spec(&too_deep), None).problems.len(), 1);
+    }
 }
 
 #[test]

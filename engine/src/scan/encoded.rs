@@ -26,6 +26,12 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
         .with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
+/// The run of base64 or hex that holds the byte at `at`.
+pub fn run_around(text: &[u8], at: usize) -> Range<usize> {
+    let (lead, rest) = text.split_at(at);
+    at - BASE64.trailing(lead)..at + BASE64.leading(rest)
+}
+
 /// Decodes the runs within `within`, and gives `found` each run's place and each text in it. A run
 /// may go on past `within` over wrapped lines, so this answers where it stopped.
 pub fn texts(text: &[u8], within: Range<usize>, found: &mut impl FnMut(Range<usize>, &[u8])) -> usize {

@@ -56,8 +56,8 @@ impl Checks<'_> {
         let revealed = Revealed::of(body);
         let mut inspection =
             Inspection { changed: self.credentials.scrub_revealed(body, &revealed), ..Inspection::default() };
-        match self.on_injection.map(|action| (action, injection::assess_revealed(&revealed))) {
-            Some((action, found)) if found.level == Level::Confident => {
+        match self.on_injection.map(|action| (action, injection::BUILT_IN.assess_revealed(&revealed))) {
+            Some((action, found)) if found.level() == Level::Confident => {
                 let current = inspection.changed.as_deref().unwrap_or(body);
                 let redacted =
                     (action == OnInjection::Redact && !self.shadow).then(|| redact(current)).flatten();
@@ -70,7 +70,7 @@ impl Checks<'_> {
                     (_, None) => inspection.refusal = Some(refusal(found.signal)),
                 }
             }
-            Some((_, found)) if found.level == Level::Suspect => inspection.mark = Some(Mark::Suspect),
+            Some((_, found)) if found.level() == Level::Suspect => inspection.mark = Some(Mark::Suspect),
             _ => {}
         }
         if !self.mask.is_empty() && !self.shadow && inspection.refusal.is_none() {
@@ -86,11 +86,12 @@ impl Checks<'_> {
     pub fn screen(&self, text: &[u8]) -> Option<Refusal> {
         self.on_injection.filter(|action| *action != OnInjection::Flag)?;
         let found = injection::assess(text);
-        (found.level == Level::Confident).then(|| refusal(found.signal))
+        (found.level() == Level::Confident).then(|| refusal(found.signal))
     }
 }
 
-fn refusal(signal: &str) -> Refusal {
+/// The refusal of a result that holds `signal`.
+pub fn refusal(signal: &str) -> Refusal {
     Refusal::new(Reason::Injection, format!("it holds {signal}, so it may be a prompt injection"))
         .ran(Ran::Yes)
 }
@@ -100,15 +101,14 @@ fn redact(body: &[u8]) -> Option<Vec<u8>> {
     let cut = |_: &str, text: &[u8]| {
         let passages = injection::assess(text).passages;
         (!passages.is_empty())
-            .then(|| replace(text, passages.into_iter().map(|range| (range, REMOVED)).collect()))
+            .then(|| replace(text, passages.into_iter().map(|(range, _)| (range, REMOVED)).collect()))
     };
-    edit(body, cut).filter(|rest| injection::assess(rest).level != Level::Confident)
+    edit(body, cut).filter(|rest| injection::assess(rest).level() != Level::Confident)
 }
 
 /// Applies `change` to each value of a JSON body, so that it stays JSON, or else to the whole.
 fn edit(body: &[u8], change: impl Fn(&str, &[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
-    let is_json = |text: &&str| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-    let Some(text) = str::from_utf8(body).ok().filter(is_json) else { return change("", body) };
+    let Some(text) = json::as_text(body) else { return change("", body) };
     match json::rewrite(text, |key, value| change(key, value.as_bytes()).map(lossy)) {
         Cow::Owned(edited) if edited != text => Some(edited.into_bytes()),
         _ => None,

@@ -21,6 +21,20 @@ pub use sensitive::{Detector, Finding, Kind};
 /// How many layers of encoding the scanners look through.
 const MAX_LAYERS: usize = 3;
 
+/// The text in some bytes as a model should be shown it: with disguises undone, and without binary
+/// data or long blobs, which would only use up its budget.
+pub fn readable(bytes: &[u8]) -> String {
+    static BLOB: runs::Class = runs::Class::alphanumeric_and(b"+/=");
+    let text = reveal::Revealed::of(bytes).text;
+    if after(&text, 0, 1024).contains(&0) && str::from_utf8(&text).is_err() {
+        static PRINTABLE: runs::Class = runs::Class::between(b' ', b'~');
+        return lossy(
+            PRINTABLE.runs(&text, 24).map(|run| slice(&text, &run)).collect::<Vec<_>>().join(&b'\n'),
+        );
+    }
+    lossy(replace(&text, BLOB.runs(&text, 2000).map(|run| (run, "encoded data")).collect()))
+}
+
 /// `text` with each range replaced by its label. Ranges that overlap become one.
 fn replace(text: &[u8], mut cuts: Vec<(Range<usize>, &str)>) -> Vec<u8> {
     cuts.sort_by_key(|(range, _)| range.start);
@@ -55,6 +69,6 @@ fn lossy(bytes: Vec<u8>) -> String {
 
 /// Compiles a byte pattern that is part of the program.
 #[expect(clippy::expect_used, reason = "the tests compile every built-in pattern")]
-fn pattern(source: &str) -> regex::bytes::Regex {
+pub(crate) fn pattern(source: &str) -> regex::bytes::Regex {
     regex::bytes::RegexBuilder::new(source).unicode(false).build().expect("a valid built-in pattern")
 }

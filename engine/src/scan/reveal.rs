@@ -16,6 +16,8 @@ pub struct Revealed<'t> {
     passes: Vec<Vec<Edit>>,
     /// How many tag characters, which spell text that no screen shows, were made visible.
     pub tag_characters: usize,
+    /// The stretch of the original that they are in.
+    pub tags: Option<Range<usize>>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,12 +41,22 @@ enum Stands {
 
 impl<'t> Revealed<'t> {
     pub fn of(text: &'t [u8]) -> Self {
-        let mut revealed = Self { text: text.into(), passes: Vec::new(), tag_characters: 0 };
-        revealed.pass(|rest| memchr::memchr3(b'\\', b'%', b'&', rest), escape);
+        let mut revealed = Self { text: text.into(), passes: Vec::new(), tag_characters: 0, tags: None };
+        revealed.pass(|rest| memchr::memchr3(b'\\', b'%', b'&', rest), |_, rest| escape(rest));
         if !revealed.text.is_ascii() {
-            let mut tags = 0;
-            revealed.pass(next_disguise, |rest| disguise(rest, &mut tags));
-            revealed.tag_characters = tags;
+            let (mut count, mut tags) = (0, None::<Range<usize>>);
+            let escapes = revealed.passes.len();
+            revealed.pass(next_disguise, |at, rest| {
+                let before = count;
+                disguise(rest, &mut count).inspect(|(width, _)| {
+                    if count > before {
+                        tags.get_or_insert(at..at).end = at + width;
+                    }
+                })
+            });
+            revealed.tag_characters = count;
+            revealed.tags =
+                tags.map(|range| trace(revealed.passes.get(..escapes).unwrap_or_default(), range));
         }
         revealed
     }
@@ -56,13 +68,13 @@ impl<'t> Revealed<'t> {
     fn pass(
         &mut self,
         next: impl Fn(&[u8]) -> Option<usize>,
-        mut read: impl FnMut(&[u8]) -> Option<Replacement>,
+        mut read: impl FnMut(usize, &[u8]) -> Option<Replacement>,
     ) {
         let (mut out, mut edits, mut copied, mut at) = (Vec::new(), Vec::new(), 0, 0);
         let text = self.text.as_ref();
         while let Some(skipped) = text.get(at..).and_then(&next) {
             at += skipped;
-            let Some((length, stands)) = read(after(text, at, 16)) else {
+            let Some((length, stands)) = read(at, after(text, at, 16)) else {
                 at += 1;
                 continue;
             };
@@ -96,9 +108,7 @@ impl<'t> Revealed<'t> {
 
     /// The bytes of the original that `range` came from.
     pub fn original(&self, range: Range<usize>) -> Range<usize> {
-        self.passes.iter().rev().fold(range, |range, edits| {
-            source(edits, range.start).start..source(edits, range.end.saturating_sub(1)).end
-        })
+        trace(&self.passes, range)
     }
 
     /// Stretches of the revealed text that hold every edit, each from white space to white space.
@@ -126,6 +136,13 @@ impl<'t> Revealed<'t> {
         }
         stretches
     }
+}
+
+fn trace(passes: &[Vec<Edit>], range: Range<usize>) -> Range<usize> {
+    passes.iter().rev().fold(range, |range, edits| {
+        let end = source(edits, range.end.saturating_sub(1)).end;
+        source(edits, range.start).start.min(end)..end
+    })
 }
 
 /// The old bytes behind the new byte at `at`.
@@ -216,6 +233,11 @@ fn disguise(text: &[u8], tags: &mut usize) -> Option<Replacement> {
         '\u{e0020}'..='\u{e007e}' => {
             *tags += 1;
             Stands::Byte(character as u8)
+        }
+        // This closes the few tags that spell a region's flag.
+        '\u{e007f}' => {
+            *tags = tags.saturating_sub(6);
+            Stands::Nothing
         }
         '\u{a0}' | '\u{2000}'..='\u{200a}' | '\u{2028}' | '\u{2029}' | '\u{202f}' => Stands::Byte(b' '),
         '\u{2010}'..='\u{2013}' => Stands::Byte(b'-'),

@@ -42,6 +42,7 @@ pub struct Accounts {
 struct Token {
     agent: Arc<str>,
     expires: i64,
+    is_signed: bool,
     /// Held during a review, so that concurrent calls share it.
     review: tokio::sync::Mutex<Review>,
 }
@@ -81,8 +82,12 @@ impl Accounts {
             return Err(unknown("the token has expired; read the projected file again for each call"));
         }
         let mut review = token.review.lock().await;
-        let is_fresh = review.answered.is_some_and(|(at, _)| at.elapsed() < FRESH);
+        let is_fresh =
+            review.answered.is_some_and(|(at, good)| at.elapsed() < FRESH || !good && !token.is_signed);
         if !is_fresh && review.asked.is_none_or(|at| at.elapsed() >= RETRY) {
+            if !token.is_signed && review.asked.is_some() && review.answered.is_none() {
+                self.spend_on_unsigned()?;
+            }
             review.answered =
                 self.review(text, &token.agent).await.map(|good| (Instant::now(), good)).or(review.answered);
             review.asked = Some(Instant::now());
@@ -111,6 +116,7 @@ impl Accounts {
             return Err(not_accepted());
         }
         Ok(Token {
+            is_signed: self.signers.load().signed(text),
             agent: claims.sub.into(),
             expires: claims.exp.unwrap_or(i64::MAX),
             review: Default::default(),

@@ -37,6 +37,7 @@ pub(super) async fn serve(visit: &Visit, head: Parts, body: Incoming) -> Result<
         Envelope::read(&json, &head.headers)?;
     let chosen = head.headers.get("toolgate-policy").map(HeaderValue::as_bytes);
     let (route, path) = choose(gateway.catalog.load().routes(&agent), &target, chosen)?;
+    let route = visit.route.get_or_init(|| route).clone();
 
     let plain = visit.decode(&headers, &body)?;
     let call =

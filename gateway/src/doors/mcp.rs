@@ -42,7 +42,7 @@ pub(super) async fn serve(visit: &Visit, path: &str, head: Parts, body: Incoming
     }
     let mut id = None;
     translate(visit, path, head, body, &mut id).await.unwrap_or_else(|Rejection(refusal, code)| {
-        visit.gateway.metrics.rejected(&refusal);
+        visit.rejected(&refusal);
         reply::refusal_with(&refusal, Exchange::answering(id).refusal(&refusal, code))
     })
 }

@@ -6,7 +6,7 @@ mod mcp;
 mod reply;
 mod transparent;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,7 +18,8 @@ pub use reply::{Response, refusal_body};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use toolgate_crds::Protocol;
-use toolgate_engine::verdict::{Reason, Refusal};
+use toolgate_engine::audit::{Event, Outcome, Subject};
+use toolgate_engine::verdict::{Reason, Refusal, Verdict};
 
 use crate::catalog::Route;
 use crate::{Gateway, auth, body};
@@ -31,6 +32,9 @@ const LONGEST_SESSION: usize = 256;
 struct Visit {
     gateway: Arc<Gateway>,
     hangup: CancellationToken,
+    method: Method,
+    /// The agent and the policy, once they are known.
+    route: OnceLock<Route>,
 }
 
 pub async fn route(
@@ -38,7 +42,7 @@ pub async fn route(
     request: http::Request<Incoming>,
     hangup: CancellationToken,
 ) -> Response {
-    let visit = Visit { gateway, hangup };
+    let visit = Visit { gateway, hangup, method: request.method().clone(), route: OnceLock::new() };
     let (head, body) = request.into_parts();
     let uri = head.uri.clone();
     let (door, rest) = uri
@@ -65,7 +69,7 @@ pub async fn route(
         )),
     };
     answered.unwrap_or_else(|refusal| {
-        visit.gateway.metrics.rejected(&refusal);
+        visit.rejected(&refusal);
         reply::refusal(&refusal)
     })
 }
@@ -79,6 +83,23 @@ fn wrong_method(allowed: &'static str) -> Response {
 }
 
 impl Visit {
+    /// Records a request that no rule got to judge. A known agent's is audited, since such
+    /// requests are how rules get probed.
+    fn rejected(&self, refusal: &Refusal) {
+        self.gateway.metrics.rejected(refusal);
+        if let Some(Route { service, caller }) = self.route.get() {
+            let mut outcome = Outcome::default();
+            outcome.refused(Verdict::Block, refusal);
+            let subject = Subject::unread(&service.policy, caller, self.method.as_str());
+            self.gateway.audit.write_or_keep(Event::call(
+                crate::random_id(),
+                jiff::Timestamp::now(),
+                &subject,
+                &outcome,
+            ));
+        }
+    }
+
     /// The policy that `NAMESPACE/NAME/…` names, if it admits the agent; and the rest of the path.
     async fn enter<'p>(
         &self,
@@ -90,7 +111,7 @@ impl Visit {
         let (policy, rest) = path.split_at(path.match_indices('/').nth(1).map_or(path.len(), |(at, _)| at));
         let route = self.gateway.catalog.load().route(policy, &agent)?;
         match route.service.policy.upstream.protocol {
-            actual if actual == protocol => Ok((route, rest)),
+            actual if actual == protocol => Ok((self.route.get_or_init(|| route).clone(), rest)),
             Protocol::Mcp => Err(Refusal::new(
                 Reason::NotFound,
                 format!("this service is an MCP server; use /mcp/{policy}"),

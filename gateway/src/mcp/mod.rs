@@ -38,6 +38,8 @@ pub struct Exchange {
     /// Whether the reply must be a list, and whether it may hold one, as a resumed stream may.
     lists: bool,
     pub may_list: bool,
+    /// Whether the reply is a handshake or a list.
+    pub describes_server: bool,
     /// The digest of the state that a retry brings, if it answers a server's request for input.
     pub input: Option<String>,
     /// The upstream's id for the session.
@@ -59,6 +61,7 @@ impl Exchange {
             listens: is_get || method == Some("subscriptions/listen"),
             lists,
             may_list: lists || is_get,
+            describes_server: lists || matches!(method, Some("initialize" | "server/discover")),
             input: answers_input.then(|| input_digest(keys, state)),
             session: headers
                 .get(sessions::HEADER)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use toolgate_control::approvals::{self, Error, Tracked};
-use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus};
+use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus, Phase};
 use toolgate_engine::approval::lifecycle;
 use toolgate_engine::audit::{Event, Outcome, Subject};
 use toolgate_engine::verdict::Verdict;
@@ -34,6 +34,12 @@ pub async fn close_abandoned(gateway: Arc<Gateway>) {
     loop {
         tokio::time::sleep(Duration::from_millis(rand::random_range(500..1000))).await;
         let now = Timestamp::now();
+        // A run that is under way writes its own event.
+        for deleted in gateway.approvals.take_unaudited() {
+            if lifecycle::settled(&deleted.request, now).phase != Phase::Executing {
+                write_closing(&gateway, &deleted.request, now);
+            }
+        }
         let is_due = |known: &Tracked| {
             let open = known.authentic && known.request.status.as_ref().is_some_and(|status| !status.audited);
             open && [lifecycle::settling_due(&known.request), lifecycle::audit_due(&known.request, now)]
@@ -57,7 +63,14 @@ async fn close(gateway: &Gateway, held: Arc<Tracked>) -> Result<(), Error> {
     }
     let claim = |request: &ApprovalRequest| lifecycle::claim_audit(request, Timestamp::now());
     let Some(claimed) = gateway.approvals.update(held, claim).await? else { return Ok(()) };
-    let (request, status) = (&claimed.request, lifecycle::stored(&claimed.request));
+    if write_closing(gateway, &claimed.request, now) {
+        mark_audited(gateway, claimed).await;
+    }
+    Ok(())
+}
+
+fn write_closing(gateway: &Gateway, request: &ApprovalRequest, now: Timestamp) -> bool {
+    let status = lifecycle::settled(request, now);
     let policy = format!("{}/{}", approvals::key(request).0, request.spec.call.policy);
     let service = gateway.catalog.load().service(&policy).cloned();
     let detector = service.as_ref().map(|service| service.detector()).unwrap_or_default();
@@ -73,15 +86,14 @@ async fn close(gateway: &Gateway, held: Arc<Tracked>) -> Result<(), Error> {
         detail: status.message.clone(),
         ..Outcome::default()
     };
-    lifecycle::refusal(request, &status).iter().for_each(|refusal| outcome.refused(Verdict::Block, refusal));
+    let refusal = if status.phase.is_final() {
+        lifecycle::refusal(request, &status)
+    } else {
+        Some(lifecycle::deleted())
+    };
+    refusal.iter().for_each(|refusal| outcome.refused(Verdict::Block, refusal));
     outcome.timings.total_us = now.duration_since(request.spec.call.held_at.0).as_micros().max(0) as u64;
-    if gateway
-        .audit
-        .write(&Event::call(event_id(gateway, "closing", request), now, &subject, &outcome))
-        .is_ok()
-    {
-        gateway.metrics.call(&policy, &outcome);
-        mark_audited(gateway, claimed.clone()).await;
-    }
-    Ok(())
+    let written =
+        gateway.audit.write(&Event::call(event_id(gateway, "closing", request), now, &subject, &outcome));
+    written.inspect(|()| gateway.metrics.call(&policy, &outcome)).is_ok()
 }

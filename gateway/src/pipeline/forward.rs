@@ -28,16 +28,16 @@ pub(super) async fn call(request: &Request<'_>, terms: &Terms<'_>, mut ledger: L
     let (timeout, sent) = (request.route.service.policy.upstream.timeout, Instant::now());
     // A listening stream may stay silent, headers and all, for as long as it likes.
     let listens = ledger.mcp.as_ref().is_some_and(|exchange| exchange.listens);
-    let (draining, limit) = (&ledger.gateway.draining, ledger.gateway.limits.result_bytes);
+    let stopping = if listens { &ledger.gateway.draining } else { &ledger.gateway.out_of_time };
     let received = tokio::select! {
         biased;
-        received = exchange(request, limit) => received,
+        received = exchange(request, ledger.gateway.limits.result_bytes) => received,
         () = request.hangup.cancelled(), if !ledger.keeps_result() => {
             ledger.abandon();
             return Outcome::Refused(upstream::failed("the agent hung up"));
         }
         () = tokio::time::sleep(timeout), if !listens => Err(upstream::timed_out(timeout)),
-        () = draining.cancelled(), if listens => Err(upstream::failed("the gateway is stopping")),
+        () = stopping.cancelled() => Err(upstream::stopped()),
     };
     ledger.outcome.timings.upstream_us = sent.elapsed().as_micros() as u64;
     ledger.hung_up = request.hangup.is_cancelled();
@@ -150,10 +150,10 @@ fn decoded(
                 .metrics
                 .failed(Check::Result, "its Content-Encoding cannot be undone, so it cannot be scanned");
             // Scrubbing holds in every mode, and what cannot be read cannot be scrubbed.
-            match (policy.upstream.credential.is_some(), policy.fail_closed || policy.shadow) {
-                (true, _) => Err(refusal.ran(Ran::Yes)),
-                (false, true) => ledger.withhold(refusal.ran(Ran::Yes)).map(|()| received),
-                (false, false) => Ok(received),
+            if policy.upstream.credential.is_some() {
+                Err(refusal.ran(Ran::Yes))
+            } else {
+                ledger.check_failed(refusal.ran(Ran::Yes)).map(|()| received)
             }
         }
         Err(error) => Err(unreadable(&error, limit)),
@@ -161,9 +161,20 @@ fn decoded(
 }
 
 async fn whole(mut head: Parts, body: Bytes, inspector: &Inspector, ledger: &mut Ledger) -> Answer {
-    // Agents read UTF-16 once their client has decoded it, so it is scanned as they would see it.
-    let text = utf16_as_utf8(&head, &body);
-    let checked = inspector.message(text.as_ref().unwrap_or(&body), ledger).await;
+    // An agent's client may decode UTF-16 or hand over the bytes, so both readings are checked.
+    let mut text = utf16_as_utf8(&head, &body);
+    let mut checked = inspector.message(&body, ledger).await;
+    match (&text, &checked.changed) {
+        (Some(text), Ok(None)) => checked = Box::pin(inspector.message(text, ledger)).await,
+        (Some(_), Ok(Some(_))) => {
+            checked.changed = Err(ledger
+                .gateway
+                .metrics
+                .failed(Check::Result, "it reads as both UTF-8 and UTF-16")
+                .ran(Ran::Yes));
+        }
+        _ => text = None,
+    }
     let result = match checked.changed {
         Err(refusal) => Stored::Refused(refusal),
         Ok(None) => Stored::Reply(head.status, head.headers, body),

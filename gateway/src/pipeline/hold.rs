@@ -8,10 +8,12 @@ use toolgate_control::approvals::{Error, Key, Tracked};
 use toolgate_crds::{ApprovalRequest, ApprovalRequestSpec, Phase};
 use toolgate_engine::approval::{Grant, Held, covers, fingerprint, lifecycle};
 use toolgate_engine::risk::Score;
+use toolgate_engine::rules::Terms;
 use toolgate_engine::verdict::{Findings, Reason, Refusal};
 
 use super::{Door, Ledger, Request, Stop, wait};
 use crate::Gateway;
+use crate::catalog::Route;
 use crate::metrics::Check;
 
 /// Beyond the upstream's timeout, how long a gateway has to record how a run ended.
@@ -24,10 +26,43 @@ pub fn store_failed(gateway: &Gateway, error: &Error) -> Refusal {
     gateway.metrics.failed(Check::Approvals, "it needs approval, and the approval store is unreachable")
 }
 
+/// The open request for this very call, if it can have one. Its holds for a score or a budget stand,
+/// since those can lapse by themselves, and the call must not then run beside its own approval or
+/// despite a denial.
+pub(super) fn open_request(
+    request: &Request,
+    terms: &Terms,
+    findings: &mut Findings,
+    ledger: &Ledger,
+) -> Option<Arc<Tracked>> {
+    let (gateway, Route { service, caller }) = (&ledger.gateway, &request.route);
+    let may_be_held = !findings.holds.is_empty()
+        || service.risk_model.is_some()
+        || terms.charges.iter().any(|charge| charge.limit.on_exceed == toolgate_crds::Stop::Hold);
+    let open = ledger.approval.clone().or_else(|| {
+        let fingerprint = (may_be_held && !service.policy.shadow)
+            .then(|| fingerprint(&gateway.keys, &service.policy, caller, &request.call))?;
+        same_call(gateway, &fingerprint)
+            .into_iter()
+            .find(|same| lifecycle::is_open(&same.request, Timestamp::now()))
+    })?;
+    let lapsing = [Reason::Risk.name(), Reason::RateLimit.name()];
+    open.request
+        .spec
+        .call
+        .holds
+        .iter()
+        .filter(|hold| lapsing.contains(&hold.reason.as_str()))
+        .for_each(|hold| findings.hold(hold.clone(), false));
+    Some(open)
+}
+
 /// Lets the call go on only under a grant, or with the claim on its approval in the ledger.
+/// A call that is not `counted` against its limits may only continue a run.
 pub(super) async fn clear(
     request: &Request<'_>,
     score: &Score,
+    counted: bool,
     findings: &mut Findings,
     ledger: &mut Ledger,
 ) -> Result<(), Stop> {
@@ -61,9 +96,11 @@ pub(super) async fn clear(
             .into());
         }
         (Some(approved), _) => approved,
-        // The call that a grant came with uses up its own approval first, or it could run twice.
+        // A decision on this very call comes first: an approval is used up, or it could run twice, and a denial stands.
         (None, Some(grant)) => {
-            match same_call(gateway, &held).into_iter().find(|same| is_under_way(&same.request)) {
+            match same_call(gateway, fingerprint).into_iter().find(|same| {
+                same.request.spec.decision.is_some() && lifecycle::is_open(&same.request, Timestamp::now())
+            }) {
                 Some(approved) => approved,
                 None => {
                     ledger.outcome.approval = Some(grant.into());
@@ -79,10 +116,12 @@ pub(super) async fn clear(
     }
 
     let input = if let Door::Mcp(exchange) = &request.door { exchange.input.as_deref() } else { None };
+    let running_time = policy.upstream.timeout
+        + request.route.service.result_model.as_ref().map_or(Duration::ZERO, |model| model.timeout());
     let claim = |current: &ApprovalRequest| {
         let now = Timestamp::now();
-        lifecycle::claim(current, input, now + policy.upstream.timeout + REPORTING_TIME, now)
-            .filter(|_| !request.hangup.is_cancelled())
+        let may_run = !request.hangup.is_cancelled() && (counted || phase(current) == Phase::Executing);
+        lifecycle::claim(current, input, now + running_time + REPORTING_TIME, now).filter(|_| may_run)
     };
     let claimed = gateway
         .approvals
@@ -93,14 +132,16 @@ pub(super) async fn clear(
     Ok(())
 }
 
-fn is_under_way(request: &ApprovalRequest) -> bool {
-    matches!(lifecycle::settled(request, Timestamp::now()).phase, Phase::Approved | Phase::Executing)
+pub(super) fn phase(request: &ApprovalRequest) -> Phase {
+    lifecycle::settled(request, Timestamp::now()).phase
 }
 
-fn same_call(gateway: &Gateway, held: &Held) -> Vec<Arc<Tracked>> {
-    gateway
-        .approvals
-        .select(|known| known.authentic && known.request.spec.call.fingerprint == held.fingerprint)
+fn is_under_way(request: &ApprovalRequest) -> bool {
+    matches!(phase(request), Phase::Approved | Phase::Executing)
+}
+
+fn same_call(gateway: &Gateway, fingerprint: &str) -> Vec<Arc<Tracked>> {
+    gateway.approvals.select(|known| known.authentic && known.request.spec.call.fingerprint == fingerprint)
 }
 
 /// Finds the open request for this call, or makes one.
@@ -119,7 +160,7 @@ async fn join_or_create(
             && lifecycle::is_open(&known.request, Timestamp::now())
             && covers(&known.request.spec.call, held.holds)
     };
-    let mut previous = same_call(gateway, held)
+    let mut previous = same_call(gateway, held.fingerprint)
         .into_iter()
         .max_by_key(|known| (is_joinable(known), known.request.spec.call.held_at.0));
     loop {
@@ -187,7 +228,7 @@ async fn create(
     let call = held.for_review(&request.body, &gateway.keys, rand::random(), now)?;
     let _place = gateway.approvals.reserve(key, &call, most, now).ok_or_else(|| {
         let detail = format!(
-            "it needs approval, and this agent already has {most} calls waiting (approval.maxPending)"
+            "it needs approval, and this agent has too many undecided calls (approval.maxPending is {most})"
         );
         Refusal::new(Reason::TooManyPending, detail).retry_after(Duration::from_secs(30))
     })?;

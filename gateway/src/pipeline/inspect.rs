@@ -7,10 +7,10 @@ use http::{HeaderMap, HeaderValue};
 use toolgate_crds::OnInjection;
 use toolgate_engine::json::span;
 use toolgate_engine::scan::Credentials;
-use toolgate_engine::scan::ingress::Checks;
+use toolgate_engine::scan::ingress::{Checks, Mark};
 use toolgate_engine::verdict::Refusal;
 
-use super::Ledger;
+use super::{Ledger, assess};
 use crate::catalog::Service;
 use crate::mcp::{self, lists};
 
@@ -92,11 +92,26 @@ impl Inspector {
             ledger.outcome.result = ledger.outcome.result.max(list.mark);
             list.refusal.map_or(Ok(()), |refusal| ledger.withhold(refusal))?;
             // Its entries were scanned one by one, so that one bad tool does not take the others with it.
-            (checks.on_injection, filtered) = (None, list.changed.map(Bytes::from));
+            checks.on_injection.take_if(|action| *action != OnInjection::Flag);
+            filtered = list.changed.map(Bytes::from);
         }
         let inspection = checks.inspect(filtered.as_ref().unwrap_or(body));
         ledger.outcome.result = ledger.outcome.result.max(inspection.mark);
+        let passed = inspection.refusal.is_none() && inspection.mark < Some(Mark::Flagged);
         inspection.refusal.map_or(Ok(()), |refusal| ledger.withhold(refusal))?;
+        // A server's handshake and its tool descriptions are meant to instruct, so no model is asked about them.
+        let is_result = ledger.mcp.as_ref().is_none_or(|exchange| !exchange.describes_server);
+        if let (Some(model), Some(on_injection)) =
+            (&service.result_model, checks.on_injection.filter(|_| passed && is_result))
+        {
+            Box::pin(assess::result(
+                model,
+                inspection.changed.as_deref().unwrap_or(body),
+                on_injection,
+                ledger,
+            ))
+            .await?;
+        }
         if let Some(task) = message.filter(|_| ledger.step.is_some()).and_then(mcp::Message::new_task) {
             Box::pin(mcp::tasks::register(&ledger.gateway, &ledger.route, &task)).await?;
         }

@@ -21,6 +21,8 @@ use crate::metrics::Check;
 use crate::state::{self, Spend};
 use crate::{Gateway, mcp, random_id};
 
+const UNANSWERED: &str = "the server closed its stream before answering; the outcome is unknown";
+
 /// It owns what it holds, so that a streamed reply can close it long after the request has gone.
 pub struct Ledger {
     pub(super) gateway: Arc<Gateway>,
@@ -41,6 +43,8 @@ pub struct Ledger {
     pub(super) created: bool,
     pub(super) mcp: Option<mcp::Exchange>,
     pub(super) hung_up: bool,
+    /// Whether an MCP server closed its stream without an answer, which the client may yet resume.
+    pub(super) unanswered: bool,
 }
 
 /// What the upstream's answer came to.
@@ -75,6 +79,7 @@ impl Ledger {
             created: false,
             mcp: if let Door::Mcp(exchange) = &request.door { Some(exchange.clone()) } else { None },
             hung_up: false,
+            unanswered: false,
         }
     }
 
@@ -144,6 +149,12 @@ impl Ledger {
         Ok(())
     }
 
+    /// Applies the failure table to a result check that could not be carried out.
+    pub(super) fn check_failed(&mut self, refusal: Refusal) -> Result<(), Refusal> {
+        let policy = &self.route.service.policy;
+        if policy.fail_closed || policy.shadow { self.withhold(refusal) } else { Ok(()) }
+    }
+
     /// Ends a call that did not run.
     pub(super) async fn refuse(mut self, refusal: Refusal) -> Outcome {
         if let Some(key) = self.key.take() {
@@ -153,8 +164,11 @@ impl Ledger {
         // An approval outlasts a passing refusal, such as a rate limit, but not a final one.
         if let Some(approved) = self.approval.take() {
             self.outcome.approval = Some((&approved.request).into());
-            let cause =
-                format!("it was approved, but then blocked ({}): {}", refusal.reason.name(), refusal.detail);
+            let cause = format!(
+                "the call was blocked when it came to run ({}): {}",
+                refusal.reason.name(),
+                refusal.detail
+            );
             let void = |request: &ApprovalRequest| {
                 lifecycle::void(request, &cause, Timestamp::now()).filter(|_| refusal.retry_after.is_none())
             };
@@ -171,6 +185,12 @@ impl Ledger {
         self.outcome.approval = Some(request.into());
         let refusal = lifecycle::refusal(request, &lifecycle::settled(request, Timestamp::now()));
         self.block(refusal.unwrap_or_else(super::stored::missing), claimed).await
+    }
+
+    /// Ends a call whose request was deleted while it waited.
+    pub(super) async fn orphan(mut self, held: Arc<Tracked>) -> Outcome {
+        self.outcome.approval = Some((&held.request).into());
+        self.block(lifecycle::deleted(), Some(held)).await
     }
 
     /// With `closes`, this is the closing event of that request.
@@ -201,7 +221,9 @@ impl Ledger {
         self.outcome.replayed = true;
         match stored {
             Stored::Refused(refusal) => self.block(refusal, None).await,
-            Stored::Reply(status, headers, body) => {
+            Stored::Reply(status, mut headers, body) => {
+                // Another id has another length.
+                headers.remove(http::header::CONTENT_LENGTH);
                 self.outcome.status = Some(status.as_u16());
                 self.log(random_id());
                 let body =
@@ -226,6 +248,9 @@ impl Ledger {
         }
         if let Stored::Refused(refusal) = &result {
             self.outcome.refused(Verdict::Block, refusal);
+        }
+        if self.unanswered {
+            self.outcome.detail.get_or_insert_with(|| UNANSWERED.into());
         }
         let claimed = self.approval.take().filter(|_| self.claimed);
         let closes = claimed.as_ref().filter(|_| awaiting_input.is_none());
@@ -271,6 +296,7 @@ impl Ledger {
         let gateway = self.gateway.clone();
         let ending = match (awaiting_input, result) {
             (Some(state), _) => Ending::AwaitingInput(state),
+            (None, Stored::Reply(..)) if self.unanswered => Ending::Failed(UNANSWERED.into()),
             (None, Stored::Reply(status, ..))
                 if self.route.service.policy.upstream.protocol == Protocol::Http =>
             {
@@ -286,7 +312,15 @@ impl Ledger {
                 Ending::Executed(format!("it ran, and its result was withheld: {}", refusal.detail))
             }
         };
-        if !matches!(ending, Ending::AwaitingInput(_)) {
+        if let Ending::AwaitingInput(state) = &ending {
+            result
+                .save(
+                    &gateway,
+                    &self.route.caller.id,
+                    super::stored::of_round(&gateway, &claimed.request, state),
+                )
+                .await;
+        } else if !self.unanswered {
             let key = super::stored::of_request(&gateway, claimed.request.metadata.uid.as_deref());
             result.save(&gateway, &self.route.caller.id, key).await;
             if self.hung_up || self.was_cancelled().await.unwrap_or(false) {
@@ -321,12 +355,8 @@ impl Ledger {
 
     /// Writes the event now, or else once the log recovers.
     fn log(&mut self, id: Uuid) -> bool {
-        let written = self.try_log(id);
-        if !written {
-            self.gateway.metrics.call(&self.route.service.policy.key, &self.outcome);
-            self.event(id).into_iter().for_each(|event| self.gateway.audit.keep(event));
-        }
-        written
+        self.gateway.metrics.call(&self.route.service.policy.key, &self.outcome);
+        self.event(id).is_some_and(|event| self.gateway.audit.write_or_keep(event))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one pipeline: rules, egress scan, loops and limits, risk, approval, the tool, and back
 //! through the credential scrub and the injection scan to the audit log.
 
+mod assess;
 mod closer;
 mod forward;
 mod hold;
@@ -24,7 +25,9 @@ pub use stored::Stored;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use toolgate_control::approvals::Tracked;
+use toolgate_crds::Phase;
 use toolgate_engine::call::Call;
+use toolgate_engine::risk;
 use toolgate_engine::rules::{self, Terms};
 use toolgate_engine::scan::egress;
 use toolgate_engine::verdict::{Findings, Refusal};
@@ -103,6 +106,7 @@ pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
             service.detector(),
             &terms.exemptions,
             &request.call,
+            &request.body,
             &mut findings,
         );
         ledger.describe(&request, &terms, sensitive);
@@ -113,7 +117,10 @@ pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
         };
         quota::refund(&mut ledger, |_| true).await;
         let held = match stop {
-            Stop::Refused(refusal) => return Box::pin(ledger.refuse(refusal)).await,
+            Stop::Refused(refusal) => match Box::pin(wait::taken_by_a_twin(&refusal, &ledger)).await {
+                Some(held) => held,
+                None => return Box::pin(ledger.refuse(refusal)).await,
+            },
             Stop::Replay(stored) => return Box::pin(ledger.replay(&request, stored)).await,
             Stop::Wait(held) => held,
         };
@@ -142,15 +149,24 @@ async fn admit(
         if let Door::Envelope { idempotency_key: Some(key) } = request.door {
             Box::pin(idempotency::look_up(request, key, ledger)).await?;
         }
-        quota::check(request, terms, &mut findings, ledger).await;
+        let open = hold::open_request(request, terms, &mut findings, ledger);
+        // Joining a run, or continuing one, sends nothing new that a limit should count.
+        let joins_a_run = open.as_ref().is_some_and(|open| hold::phase(&open.request) == Phase::Executing)
+            && !findings.holds.is_empty();
+        if !joins_a_run {
+            quota::check(request, terms, &mut findings, ledger).await;
+        }
         ledger.check_audit_log(&mut findings);
         blocked(&mut findings)?;
 
-        let risk = &request.route.service.policy.risk;
-        let score = risk.base(&request.call, terms.tier);
-        risk.check(&score, &mut findings);
+        let score = match open {
+            Some(open) => risk::as_held(&open.request.spec.call),
+            None => assess::call(request, terms, &mut findings, ledger).await,
+        };
+        ledger.outcome.score = Some(score.value);
+        blocked(&mut findings)?;
         if !findings.holds.is_empty() || ledger.approval.is_some() {
-            Box::pin(hold::clear(request, &score, &mut findings, ledger)).await?;
+            Box::pin(hold::clear(request, &score, !joins_a_run, &mut findings, ledger)).await?;
         }
     }
     ledger.outcome.shadowed(&findings);

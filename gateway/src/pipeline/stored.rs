@@ -37,6 +37,11 @@ pub fn of_request(gateway: &Gateway, uid: Option<&str>) -> Digest {
     gateway.keys.digest(&["result", uid.unwrap_or_default()])
 }
 
+/// Where the server's request for input is, within an approved call.
+pub fn of_round(gateway: &Gateway, request: &ApprovalRequest, state: &str) -> Digest {
+    gateway.keys.digest(&["round", request.metadata.uid.as_deref().unwrap_or_default(), state])
+}
+
 pub fn unreachable(gateway: &Gateway) -> Refusal {
     gateway.metrics.failed(Check::State, "the shared state is unreachable")
 }
@@ -97,6 +102,13 @@ impl Stored {
             })
         };
         Ok(gateway.state.get(key).await.map_err(|_| unreachable(gateway))?.and_then(open))
+    }
+
+    /// The request for input that an approved call is waiting on, if it is.
+    pub(super) async fn of_round(gateway: &Gateway, request: &ApprovalRequest) -> Option<Self> {
+        Self::load(gateway, of_round(gateway, request, request.status.as_ref()?.awaiting_input.as_ref()?))
+            .await
+            .ok()?
     }
 
     /// The result of an approved call.

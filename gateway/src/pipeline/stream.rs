@@ -1,7 +1,7 @@
 //! Relaying server-sent events, each checked before the agent sees it. A hit ends the stream, and
 //! earlier events stay delivered.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -9,7 +9,8 @@ use http::response::Parts as Head;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use tokio::sync::mpsc;
-use toolgate_engine::verdict::{Ran, Refusal};
+use tokio::sync::mpsc::error::SendTimeoutError;
+use toolgate_engine::verdict::{Ran, Reason, Refusal};
 use toolgate_engine::{json, text};
 
 use super::forward::{Received, unreadable};
@@ -21,6 +22,8 @@ use crate::{body, doors, upstream};
 
 /// How much earlier text is scanned again with each event, for an instruction split across events.
 const OVERLAP: usize = 400;
+/// How long an agent may leave an event unread.
+const READING_TIME: Duration = Duration::from_secs(60);
 /// Where streaming protocols put their running text.
 const TEXT_KEYS: [&str; 6] = ["text", "content", "message", "data", "delta", "token"];
 
@@ -93,6 +96,8 @@ impl Relay {
             End::Answered(answer, event) => (answer, Some(event), None),
             End::Refused(refusal, id) => (refusal.into(), None, id),
             End::Closed => {
+                ledger.unanswered =
+                    !self.listens && exchange.as_ref().is_some_and(|exchange| exchange.id.is_some());
                 let result = Stored::Reply(
                     self.status,
                     std::mem::take(&mut self.headers),
@@ -113,12 +118,12 @@ impl Relay {
             ),
         };
         if let Some(event) = last_event {
-            let _ = self.agent.send(event).await;
+            let _ = self.agent.send_timeout(event, READING_TIME).await;
         }
         drop(self);
         // The server ends the stream after its answer; reading that end keeps the connection for reuse.
         if let Received::Events(mut rest) = source {
-            let _ = tokio::time::timeout(std::time::Duration::from_millis(200), rest.frame()).await;
+            let _ = tokio::time::timeout(Duration::from_millis(200), rest.frame()).await;
         }
     }
 
@@ -159,6 +164,7 @@ impl Relay {
         tokio::select! {
             biased;
             () = ledger.gateway.draining.cancelled(), if self.listens => Ok(None),
+            () = ledger.gateway.out_of_time.cancelled() => Err(upstream::stopped().into()),
             frame = incoming.frame() => match frame.transpose() {
                 Ok(frame) => Ok(frame.map(|frame| frame.into_data().unwrap_or_default())),
                 Err(_) => Err(unreadable(&body::Error::Cut, 0).into()),
@@ -202,23 +208,39 @@ impl Relay {
         if ledger.keeps_result() {
             self.kept.extend_from_slice(&event);
         }
-        match self.agent.send(event).await {
-            Err(_) if !ledger.keeps_result() => Err(End::AgentLeft),
-            _ => Ok(()),
+        match ledger
+            .gateway
+            .out_of_time
+            .run_until_cancelled(self.agent.send_timeout(event, READING_TIME))
+            .await
+        {
+            None => Err(upstream::stopped().into()),
+            Some(Err(SendTimeoutError::Timeout(_))) => {
+                Err(upstream::failed("the agent stopped reading the stream").into())
+            }
+            Some(Err(SendTimeoutError::Closed(_))) if !ledger.keeps_result() => Err(End::AgentLeft),
+            Some(_) => Ok(()),
         }
     }
 
     /// Scans the end of the earlier events' text together with the start of this one's.
     fn screen_seam(&mut self, data: &[u8], ledger: &mut Ledger) -> Result<(), Refusal> {
-        let data = String::from_utf8_lossy(data);
         let mut running = String::new();
-        if data.starts_with('{') {
-            json::rewrite(&data, |key, value| {
+        if let Some(object) = json::as_text(data).filter(|text| text.starts_with('{')) {
+            json::rewrite(object, |key, value| {
                 running.extend(TEXT_KEYS.contains(&key).then_some(value));
                 None
             });
         } else {
-            running = data.into_owned();
+            running = String::from_utf8_lossy(data).into_owned();
+        }
+        if self
+            .inspector
+            .credentials
+            .scrub([&self.recent_text, text::head(&running, OVERLAP)].concat().as_bytes())
+            .is_some()
+        {
+            return Err(Refusal::new(Reason::Secret, "the stream spells out the upstream's credential"));
         }
         // Pieces may be whole words or parts of one, so they are joined both ways.
         for gap in ["", " "].into_iter().filter(|_| !self.recent_text.is_empty() && !running.is_empty()) {

@@ -50,7 +50,7 @@ pub(super) async fn for_approval(
             {
                 latest
             }
-            Ok(_) => break Refusal::new(Reason::ApprovalDenied, "its approval request was deleted"),
+            Ok(_) => return Waited::Over(ledger.orphan(held).await),
             Err(error) => break hold::store_failed(&gateway, &error),
         };
         let status = lifecycle::settled(&held.request, Timestamp::now());
@@ -68,7 +68,11 @@ pub(super) async fn for_approval(
             (Phase::Executing, Door::Envelope { idempotency_key: Some(_) }) => {
                 break idempotency::unsettled();
             }
-            (Phase::Executing, _) => result_due,
+            // The server's request for input may have been lost on its way, or gone to another waiter.
+            (Phase::Executing, _) => match Stored::of_round(&gateway, &held.request).await {
+                Some(question) => return Waited::Over(ledger.replay(request, question).await),
+                None => result_due,
+            },
             (Phase::Executed, _) => match Stored::of(&gateway, &held.request).await {
                 Ok(result) => {
                     ledger.outcome.approval = Some((&held.request).into());
@@ -104,6 +108,16 @@ pub(super) async fn for_approval(
     };
     ledger.outcome.approval = Some((&held.request).into());
     Waited::Over(ledger.refuse(refusal).await)
+}
+
+/// Calls that wait on one approval wake together, and the one that runs it may use up a limit that
+/// then stops the others. Those should get its result, so this answers the request once it is claimed.
+pub(super) async fn taken_by_a_twin(refusal: &Refusal, ledger: &Ledger) -> Option<Arc<Tracked>> {
+    let approved = ledger.approval.as_ref().filter(|_| refusal.reason == Reason::RateLimit)?;
+    let mut versions = ledger.gateway.approvals.watch(&approvals::key(&approved.request))?;
+    let claimed =
+        versions.wait_for(|known| matches!(hold::phase(&known.request), Phase::Executing | Phase::Executed));
+    Some(tokio::time::timeout(5 * WATCH_LAG, claimed).await.ok()?.ok()?.clone())
 }
 
 /// Whether the agent has hung up or cancelled. An approval then runs nothing until it comes back.

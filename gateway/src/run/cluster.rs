@@ -64,7 +64,7 @@ impl Cluster {
 async fn load(gateway: &Arc<Gateway>, configs: &Store<Secret>) {
     let (gateway, secrets) = (gateway.clone(), configs.state());
     let _ = tokio::task::spawn_blocking(move || {
-        gateway.load(secrets.iter().map(|secret| cluster::read_config(secret)))
+        gateway.report(&gateway.load(secrets.iter().map(|secret| cluster::read_config(secret))))
     })
     .await;
 }

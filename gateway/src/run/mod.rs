@@ -18,6 +18,7 @@ use toolgate_engine::keys::Keyring;
 
 use crate::auth::Accounts;
 use crate::metrics::Metrics;
+use crate::model::{Defaults, Models};
 use crate::state::{Local, Redis, Shared};
 use crate::{Gateway, Limits, admin, audit, pipeline, server};
 
@@ -35,6 +36,8 @@ pub struct Options {
     pub limits: Limits,
     /// The web origins that may use the MCP door, beside loopback ones.
     pub origins: Vec<String>,
+    /// The model and threshold for policies that name none.
+    pub defaults: Defaults,
 }
 
 /// A gateway that is serving.
@@ -96,8 +99,10 @@ impl Starting {
             approvals,
             audit: audit::Log::open(data).with_context(unusable)?,
             metrics: self.metrics.clone(),
+            models: Models::new(self.options.defaults.clone()),
             pools: Default::default(),
             draining: Default::default(),
+            out_of_time: Default::default(),
             tasks: Default::default(),
         }))
     }

@@ -48,7 +48,8 @@ impl Standalone {
         let gateway = starting.assemble(keys, approvals.clone(), None)?;
         let grants = approvals.grants(Timestamp::now());
         files.resolve(&grants);
-        load(&gateway, &files);
+        let failures = load(&gateway, &files);
+        anyhow::ensure!(failures.is_empty(), "{}", failures.join("\n"));
         tokio::spawn(sweep(approvals, self.retention));
         let (reloading, runtime) = (gateway.clone(), tokio::runtime::Handle::current());
         // Reading and compiling block, so they get a thread of their own.
@@ -60,8 +61,8 @@ impl Standalone {
     }
 }
 
-fn load(gateway: &Gateway, files: &PolicyFiles) {
-    gateway.load(files.configs().map(|config| (config.key(), Ok(config.clone()))));
+fn load(gateway: &Gateway, files: &PolicyFiles) -> Vec<String> {
+    gateway.load(files.configs().map(|config| (config.key(), Ok(config.clone()))))
 }
 
 fn reload(gateway: &Gateway, mut files: PolicyFiles, mut loaded: Listing, mut grants: Grants) {
@@ -78,11 +79,10 @@ fn reload(gateway: &Gateway, mut files: PolicyFiles, mut loaded: Listing, mut gr
         let mut faults = if edited { files.read(&seen) } else { Vec::new() };
         faults.extend(files.resolve(&live));
         grants = live;
-        load(gateway, &files);
+        let failures = load(gateway, &files);
         if edited {
             loaded = seen.clone();
-            gateway.metrics.reload_failures.inc_by(u64::from(!faults.is_empty()));
-            faults.iter().for_each(|fault| tracing::warn!("{fault} (the last good policy stays)"));
+            gateway.report(&faults.iter().map(ToString::to_string).chain(failures).collect::<Vec<_>>());
         }
     }
 }

@@ -11,8 +11,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use pool::Pool;
-pub use pool::Pools;
+pub use pool::{Pool, Pools};
 use toolgate_engine::policy::{Credential, Policy};
 use toolgate_engine::scan::Credentials;
 use toolgate_engine::verdict::{Ran, Reason, Refusal};
@@ -85,6 +84,10 @@ pub fn failed(detail: &str) -> Refusal {
     Refusal::new(Reason::UpstreamError, detail).ran(Ran::Maybe)
 }
 
+pub fn stopped() -> Refusal {
+    failed("the gateway stopped before the upstream answered")
+}
+
 pub fn timed_out(timeout: Duration) -> Refusal {
     let detail = format!(
         "the upstream did not answer within {} (upstream.timeout)",
@@ -93,6 +96,6 @@ pub fn timed_out(timeout: Duration) -> Refusal {
     failed(&detail).status(StatusCode::GATEWAY_TIMEOUT)
 }
 
-fn root_cause(error: &dyn std::error::Error) -> String {
+pub fn root_cause(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -25,6 +25,9 @@ pub type Pool = Client<HttpsConnector<HttpConnector<Resolver>>, Full<Bytes>>;
 const PLAIN_IDLE: Duration = Duration::from_secs(4);
 const TLS_IDLE: Duration = Duration::from_secs(50);
 
+/// Each pooled connection keeps its buffer at the largest size it has needed. It also bounds reply headers.
+const READ_BUFFER: usize = 64 << 10;
+
 /// The pools that policies without a private CA share. Each is made when first needed.
 #[derive(Default)]
 pub struct Pools {
@@ -75,6 +78,7 @@ fn pool(roots: RootCertStore, idle: Duration) -> Pool {
     Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(idle)
+        .http1_max_buf_size(READ_BUFFER)
         .build(connector)
 }
 

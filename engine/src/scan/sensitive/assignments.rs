@@ -19,12 +19,23 @@ static BARE_VALUE: Class = Class::alphanumeric_and(b"_-+/=.:@~%!$*#?^|").and_bet
 /// Parts of every name that [`role`] knows, and the commands that take a password without one.
 #[expect(clippy::expect_used, reason = "the tests build it")]
 static STEMS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let stems = ["pass", "pwd", "secret", "token", "key", "auth", "cred", "bearer"];
+    let stems = ["pass", "pw", "sswd", "secret", "token", "key", "auth", "cred", "bearer"];
     let cased = stems.iter().flat_map(|stem| {
         let (first, rest) = stem.split_at(1);
         [stem.to_string(), first.to_uppercase() + rest, stem.to_uppercase()]
     });
-    let others = ["ifre", "arola", "ennwort", "ontrase", "enha", "Basic ", "curl ", "mysql", "SecureString"];
+    let others = [
+        "ifre",
+        "arola",
+        "ennwort",
+        "ontrase",
+        "enha",
+        "Basic ",
+        "curl ",
+        "mysql",
+        "SecureString",
+        "\"kty\"",
+    ];
     AhoCorasick::builder()
         .match_kind(MatchKind::LeftmostFirst)
         .build(cased.chain(others.map(String::from)))
@@ -69,6 +80,7 @@ fn at_stem(text: &[u8], stem: Range<usize>) -> (Option<(&'static str, Range<usiz
             r#"|SecureString (?:-String )?["']([^"'\n]{4,})["'])"#,
         ))
     });
+    static WEB_KEY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^[^}]*?"[dk]"\s*:\s*"([\w-]{20,})"#));
     let line = after(text, stem.start, 300);
     let captured = |regex: &Regex, haystack| {
         let value = regex.captures(haystack)?.iter().skip(1).flatten().next()?;
@@ -86,10 +98,18 @@ fn at_stem(text: &[u8], stem: Range<usize>) -> (Option<(&'static str, Range<usiz
         value
             .filter(|value| fits(Role::Token, slice(text, value), false))
             .map(|value| ("an HTTP credential", value))
+    } else if line.starts_with(b"\"kty") {
+        captured(&WEB_KEY, after(text, stem.start, 1200)).map(|value| ("a private key", value))
     } else if line.starts_with(b"KEY") && before(text, stem.start, 8) == b"PRIVATE " {
         private_key(text, stem.end).map(|value| ("a private key", value))
     } else {
-        let start = stem.start - NAME.trailing(before(text, stem.start, LONGEST_NAME));
+        let mut start = stem.start - NAME.trailing(before(text, stem.start, LONGEST_NAME));
+        // In prose the name is two words, as in `access key`.
+        if line.get(..3).is_some_and(|word| word.eq_ignore_ascii_case(b"key"))
+            && before(text, stem.start, 1) == b" "
+        {
+            start -= 1 + NAME.trailing(before(text, start - 1, 16));
+        }
         let end = stem.end + NAME.leading(after(text, stem.end, LONGEST_NAME));
         return (assigned(text, start..end), end);
     };
@@ -115,16 +135,23 @@ fn assigned(text: &[u8], name: Range<usize>) -> Option<(&'static str, Range<usiz
     static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r#"^(?:\\*["'`]\]?|\*\*|\[\d*\])?[ \t]*"#,
-            r#"(?:(?:: ?&?(?:'static )?\w+ |string )?(?::=|=>|=)|:(?:\*\*)?|>|is:? |value=|\(|,)?[ \t]*"#,
-            r#"(?:[bru@]?\\*["'`])?"#,
+            r#"(?:(?:: ?&?(?:'static )?\w+ |string )?(?::=|=>|[!=]?==?)|:(?:\*\*)?|>|is:? |value=|\(|\)?,|\) (?:or|\|\||\?\?))?[ \t]*"#,
+            r#"(?:\(?[bru@]?\\*(?:"""|\x27{3}|["'`]))?"#,
         ))
     });
     let rest = after(text, name.end, 40);
     let is_flag = slice(text, &name).starts_with(b"-") || before(text, name.start, 4) == b"ENV ";
     // Nearly every mention in prose ends here, before any pattern runs.
     let next = rest.trim_ascii_start();
-    let goes_on = next.first().is_some_and(u8::is_ascii_alphabetic);
-    if goes_on && !is_flag && !next.starts_with(b"is") && !next.starts_with(b"string ") {
+    let next_word = after(text, name.end + rest.len() - next.len(), 20);
+    let is_long = BARE_VALUE.leading(next_word) == 20 && next_word.iter().any(u8::is_ascii_digit);
+    let goes_on = next
+        .first()
+        .is_none_or(|byte| byte.is_ascii_alphanumeric() || b".;)".contains(byte) && !next.starts_with(b") "));
+    let in_resource_name = before(text, name.start, 1) == b":" && rest.starts_with(b":");
+    if in_resource_name
+        || goes_on && !is_long && !is_flag && !next.starts_with(b"is") && !next.starts_with(b"string ")
+    {
         return None;
     }
     let role = role(slice(text, &name))?;
@@ -132,8 +159,13 @@ fn assigned(text: &[u8], name: Range<usize>) -> Option<(&'static str, Range<usiz
     let quote = separator.last().filter(|byte| b"\"'`".contains(byte) && separator.len() > 1);
     let signed = separator.iter().any(|byte| b":=>".contains(byte));
     let spoken = separator.trim_ascii_start().starts_with(b"is");
-    let quoted_pair = quote.is_some() && (!separator.contains(&b',') || b"\"'".contains(separator.first()?));
-    if !(signed || spoken || is_flag && !separator.is_empty() || quoted_pair) {
+    let quoted_pair = quote.is_some_and(|quote| *quote != b'`')
+        && (!separator.contains(&b',') || b"\"'".contains(separator.first()?));
+    if !(signed
+        || spoken
+        || (is_flag || is_long && role != Role::Key) && !separator.is_empty()
+        || quoted_pair)
+    {
         return None;
     }
     let start = name.end + separator.len();
@@ -150,6 +182,7 @@ fn assigned(text: &[u8], name: Range<usize>) -> Option<(&'static str, Range<usiz
     let setting =
         separator == b"=" && !slice(text, &name).iter().any(u8::is_ascii_lowercase) || is_flag && signed;
     let literal = signed && quote.is_some() || setting;
+    let role = if signed || spoken || is_flag || quote.is_some() { role } else { Role::Key };
     (!is_code && fits(role, value, literal)).then_some((label(role), start..start + kept))
 }
 
@@ -163,14 +196,14 @@ fn role(name: &[u8]) -> Option<Role> {
             (
                 concat!(
                     r"(?:(?:page|paging|next|prev|continuation|cursor|sync|delta|csrf|xsrf|cancel|cancellation|progress|",
-                    r"idempotency|public|pub|publishable|site|resume|request|client|source|card|bos|eos|pad|unk|sep|cls|mask)",
+                    r"idempotency|public|pub|publishable|site|resume|request|client|source|card|lock|starting|action|change|export|task|upload|bos|eos|pad|unk|sep|cls|mask)",
                     r"token|(?:public|pub|publishable|site|idempotency|cache|partition|sort|object|row|primary|foreign|host)key",
                     r"|(?:by|com|sur|encom|over|under|tres|first|second|render|low|high|band|multi|one|boarding|day)pass",
-                    r"|(?:existing|pull|tls)secret|^(?:old)?pwd)$",
+                    r"|(?:existing|pull|tls)secret)$|(?:id|ids|name|arn|hash|digest|url|uri|path|file|fingerprint|type|version|pattern|ref)$|pub",
                 ),
                 None,
             ),
-            (r"(?:pass(?:word|wd|wort|phrase|code)?|pwd|secret|ifre|parola|kennwort|contrase.{1,2}a|senha)(?:\d|value|prod)?$", Some(Role::Password)),
+            (r"(?:pass(?:word|wd|wort|phrase|code)?|pwd?|psswd|secret|ifre|parola|kennwort|contrase.{1,2}a|senha)(?:\d|value|prod)?$", Some(Role::Password)),
             (
                 concat!(
                     r"(?:token|credentials?|creds?|auth|authorization|(?:api|secret|access|private|priv|auth|signing|",
@@ -179,7 +212,7 @@ fn role(name: &[u8]) -> Option<Role> {
                 ),
                 Some(Role::Token),
             ),
-            (r"key$", Some(Role::Key)),
+            (r"(?:key|secret|token|password)(?:[^i]|i[^d]|$)", Some(Role::Key)),
         ]
         .map(|(source, role)| (pattern(source), role))
     });
@@ -188,10 +221,7 @@ fn role(name: &[u8]) -> Option<Role> {
         .filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii())
         .map(u8::to_ascii_lowercase)
         .collect();
-    // `Pwd=` is a connection string's password, and `PWD=` the working directory.
-    if name == b"Pwd" || name == b"pwd" {
-        return Some(Role::Password);
-    }
+
     ROLES.iter().find(|(names, _)| names.is_match(&plain))?.1
 }
 
@@ -200,14 +230,19 @@ fn fits(role: Role, value: &[u8], literal: bool) -> bool {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"^(?:[*:@]*[A-Za-z_]+\d{0,2}(?:(?:\.|::|[_-])[A-Za-z_]+\d{0,3})+[?!]?|[A-Za-z]+(?:256|512|64|32|16|8)[A-Za-z]*",
-            r"|[\^~=v]*\d+(?:\.\d+)+\S*|\d{4}-\d\d-\d\d\S*|(?:\w+:)?//.*|arn:.*|[.~]*/[a-z_.-]+(?:/[\w.@-]+)*/?|:.*)$",
+            r"|[\^~=v]*\d+(?:\.\d+)+\S*|\d{4}-\d\d-\d\d\S*|:.*)$",
         ))
     });
+    static LOCATION: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(?:arn:|(?:\w+:)?//|[.~]*/[a-z_.-]{2,}(?:/|$))"));
     let has = |class: fn(&u8) -> bool| value.iter().any(class);
     if !(6..=LONGEST_VALUE).contains(&value.len()) || has(u8::is_ascii_whitespace) || is_placeholder(value) {
         return false;
     }
     let random = looks_random(value);
+    if LOCATION.is_match(value) {
+        return false;
+    }
     if REFERENCE.is_match(value) && !(random && has(u8::is_ascii_digit)) {
         return false;
     }
@@ -222,10 +257,11 @@ fn fits(role: Role, value: &[u8], literal: bool) -> bool {
         Role::Token => value.len() >= 10 && random,
         Role::Key => {
             let material = value.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte));
-            value.len() >= 24
+            let is_mixed =
+                has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_digit);
+            (value.len() >= 16 && is_mixed || value.len() == 64 && !literal)
                 && material
                 && random
-                && has(u8::is_ascii_uppercase)
                 && !value.starts_with(b"AAAA")
         }
     }

@@ -10,7 +10,7 @@ use regex_automata::util::syntax;
 
 use super::WEB_TOKEN;
 use super::assignments::{is_placeholder, looks_random};
-use crate::scan::slice;
+use crate::scan::{before, slice};
 
 /// The length of the shortest token, and of the shortest URL with a password.
 pub const SHORTEST: usize = 16;
@@ -22,13 +22,15 @@ enum Proof {
     Shape,
     /// Names and words have this shape too, so the match must look random.
     Random,
+    /// New providers keep to the custom of a short prefix and a long random part. So do some ids.
+    Prefixed,
     /// The password is between the last `:` and the `@`.
     Userinfo,
 }
 
 const FORMATS: &[(&str, Proof, &str)] = &[
     ("a Toolgate agent key", Proof::Shape, r"agt_[0-9a-f]{64}"),
-    ("a GitHub token", Proof::Shape, r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}"),
+    ("a GitHub token", Proof::Shape, r"gh[pousr]_(?:[A-Za-z0-9]{30,}|\d+_[\w.-]{30,})|github_pat_\w{40,}"),
     (
         "a GitLab token",
         Proof::Random,
@@ -59,7 +61,7 @@ const FORMATS: &[(&str, Proof, &str)] = &[
     (
         "a model provider's key",
         Proof::Random,
-        r"\b(?:sk-[\w-]{20,}|(?:hf|gsk|r8|api_org|pcsk|lsv2_pt|lsv2_sk)_\w{30,}|(?:xai|pplx|nvapi|tvly|csk)-[\w-]{30,})",
+        r"(?:\b|\dm)sk-[\w-]{20,}|\b(?:(?:hf|gsk|r8|api_org|pcsk|lsv2_pt|lsv2_sk)_\w{30,}|(?:xai|pplx|nvapi|tvly|csk)-[\w-]{30,})",
     ),
     (
         "a package registry token",
@@ -69,12 +71,12 @@ const FORMATS: &[(&str, Proof, &str)] = &[
     (
         "a mail service key",
         Proof::Shape,
-        r"\bSG\.[\w-]{16,}\.[\w-]{16,}|\b[0-9a-f]{32}-us\d{1,2}\b|\bkey-[0-9a-z]{32}\b|xkeysib-[0-9a-f]{64}[\w-]*|\bre_[A-Za-z0-9]{8}_[A-Za-z0-9]{24}\b",
+        r"\bSG\.[\w-]{16,}\.[\w-]{16,}|\b[0-9a-f]{32}-[0-9a-f]{8}-[0-9a-f]{8}\b|\b[0-9A-Za-z]{32}-us\d{1,2}\b|\bkey-[0-9a-z]{32}\b|xkeysib-[0-9a-f]{64}[\w-]*|\bre_[A-Za-z0-9]{8}_[A-Za-z0-9]{24}\b",
     ),
     (
         "a messaging token",
         Proof::Random,
-        r"\bSK[0-9a-f]{32}\b|\d{8,10}:AA[\w-]{32,}|\b[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}|\bEAA[A-Z][A-Za-z0-9]{60,}",
+        r"\bSK[0-9a-fA-F]{32}\b|\bIG(?:QV|AA)[\w-]{80,}|\d{8,10}:AA[\w-]{32,}|\b[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}|\bEAA[A-Z][\w-]{59,}",
     ),
     (
         "a shop or payment token",
@@ -89,18 +91,19 @@ const FORMATS: &[(&str, Proof, &str)] = &[
     (
         "a developer service token",
         Proof::Random,
-        r"\bAT[AC]TT3[\w=-]{60,}|\b(?:ATBB|BBDC-)[\w+/=-]{24,}|\b(?:glsa|glc|sntry[su]|lin_api|ntn|figd|sq[apu]|bkua|CCIPAT|sgp)_[\w+/=-]{30,}|\bsecret_[A-Za-z0-9]{43}\b|\bPMAK-[0-9a-f-]{50,}|\bNR(?:AK|II|AA)-[\w-]{27,}|\bdt0[a-z]\d\d\.\w{24}\.\w{64}|\bpat[A-Za-z0-9]{14}\.[0-9a-f]{64}|\bpat-(?:na|eu)\d-[0-9a-f-]{36}|\bsl\.[\w.-]{130,}",
+        r"\bAT[AC]TT3[\w=-]{60,}|\b(?:ATBB|BBDC-)[\w+/=-]{24,}|\b(?:glsa|glc|sntry[su]|lin_api|ntn|figd|sq[apu]|bkua|CCIPAT|sgp)_[\w+/=-]{30,}|\bsecret_[A-Za-z0-9]{43}\b|\bPMA[KT]-[\w-]{26,}|\bNR(?:AK|II|IQ|AA|RA)-[\w-]{25,}|\b[0-9a-z]{36}NRAL\b|\beyJrIjoi[\w+/]{40,}|\bakab-\w{16}-\w{16}|\bdt0[a-z]\d\d\.\w{24}\.\w{64}|\bpat[A-Za-z0-9]{14}\.[0-9a-f]{64}|\bpat-(?:na|eu)\d-[0-9a-f-]{36}|\bsl\.[\w.-]{130,}",
     ),
     (
         "a private key",
         Proof::Shape,
-        r"AGE-SECRET-KEY-1[A-Z0-9]{58}|b3BlbnNzaC1rZXktdjE[A-Za-z0-9+/]{20,}|\bMII[A-Za-z0-9+/]{3}IBA(?:AKC|AKB|DANBgkqhkiG9w0)[A-Za-z0-9+/]{20,}|\b[xyzt]prv[1-9A-Za-z]{100,}",
+        r"AGE-SECRET-KEY-1[A-Z0-9]{58}|b3BlbnNzaC1rZXktdjE[A-Za-z0-9+/]{20,}|\bMII[A-Za-z0-9+/]{3}IBA(?:AKC|AKB|AJB|DANBgkqhkiG9w0)[A-Za-z0-9+/]{20,}|\b[xyzt]prv[1-9A-Za-z]{100,}",
     ),
     (
         WEB_TOKEN,
         Proof::Shape,
         r"\bey[JA][\w-]{10,}\.(?:ey[JA][\w-]{6,}\.[\w-]*|[\w-]*\.[\w-]{12,}\.[\w-]{12,}\.[\w-]{12,})",
     ),
+    ("a prefixed token", Proof::Prefixed, r"\b[a-z]{2,10}[_-](?:[a-z0-9]{1,6}[_-])?[\w-]{36,}"),
     ("a password in a URL", Proof::Userinfo, r"://[^/:@?#]*:[^/@]{3,}@[\w\[]|\w:[^/:@]{3,}@(?:tcp|unix)\b"),
 ];
 
@@ -122,7 +125,8 @@ pub fn find(text: &[u8], word: Range<usize>, report: &mut impl FnMut(&'static st
         match proof {
             Proof::Shape => report(label, hit.range()),
             Proof::Random if looks_random(matched) => report(label, hit.range()),
-            Proof::Random => {}
+            Proof::Prefixed if is_token(matched, before(text, hit.start(), 1)) => report(label, hit.range()),
+            Proof::Prefixed | Proof::Random => {}
             Proof::Userinfo => {
                 let skip = if matched.starts_with(b"://") { 3 } else { 0 };
                 let colon = matched.iter().skip(skip).position(|byte| *byte == b':').unwrap_or(0) + skip;
@@ -134,4 +138,21 @@ pub fn find(text: &[u8], word: Range<usize>, report: &mut impl FnMut(&'static st
             }
         }
     }
+}
+
+fn is_token(matched: &[u8], lead: &[u8]) -> bool {
+    const IDS: [&str; 22] = [
+        "sha", "md", "pk", "pub", "cs", "id", "ids", "req", "msg", "resp", "call", "run", "file", "user",
+        "page", "cursor", "next", "session", "upload", "test", "tmp", "bpc",
+    ];
+    let mut parts = matched.split(|byte| b"_-".contains(byte));
+    let prefix = parts.next().unwrap_or_default();
+    let share =
+        |class: fn(&u8) -> bool| matched.iter().filter(|byte| class(byte)).count() * 100 / matched.len();
+    let is_mixed = share(u8::is_ascii_uppercase) >= 15
+        && share(u8::is_ascii_lowercase) >= 20
+        && share(u8::is_ascii_digit) >= 3;
+    let is_random =
+        matched.len() <= 160 && is_mixed && parts.any(|part| part.len() >= 16 && looks_random(part));
+    is_random && !matches!(lead, b"/" | b"-" | b"." | b"+") && !IDS.iter().any(|id| id.as_bytes() == prefix)
 }

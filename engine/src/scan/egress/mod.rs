@@ -9,10 +9,14 @@ use toolgate_crds::Stop;
 use super::sensitive::{HELD_CREDENTIAL, WEB_TOKEN};
 use super::{Credentials, Detector, Finding, Kind, slice};
 use crate::call::{Call, Payload};
-use crate::json::{Json, Value};
+use crate::json::{DEFAULT_DEPTH, Json, Value};
 use crate::policy::problem::Problems;
-use crate::text::{inert, shorten, suggest};
+use crate::text::{head, inert, shorten, suggest};
 use crate::verdict::{Findings, Reason, Refusal, hold};
+
+/// The place of anything in a body that has no fields.
+pub const WHOLE_BODY: &str = "request:body";
+const MOST_HOLDS: usize = 50;
 
 /// A policy's egress settings.
 pub struct Settings {
@@ -95,35 +99,30 @@ impl Exemption {
 }
 
 /// Blocks or holds a call that carries what it may not. Answers whether it carries anything at all
-/// that must be masked.
+/// that must be masked. `wire` is the body as it will be sent.
 pub fn check(
     settings: &Settings,
     detector: Detector,
     exemptions: &[&Exemption],
     call: &Call,
+    wire: &[u8],
     findings: &mut Findings,
 ) -> bool {
-    let mut scan = Scan {
-        settings,
-        detector,
-        exemptions,
-        findings,
-        root: "",
-        trail: Vec::new(),
-        stopped: Vec::new(),
-        contacts: HashSet::new(),
-        exempted: HashSet::new(),
-        found_any: false,
-    };
+    let mut scan = Scan::new(settings, detector, exemptions, findings);
+    scan.can_wait = call.is_work();
     match &call.payload {
         Payload::Empty => {}
-        Payload::Opaque => scan.part("request:body", call.body),
+        Payload::Opaque => scan.part(WHOLE_BODY, call.body),
         Payload::Json(args) | Payload::Form(args) => scan.value("", args),
         Payload::Message(message) => {
             call.args().into_iter().for_each(|args| scan.value("", args));
             scan.root = "message:";
             scan.members(message, call.args());
         }
+    }
+    // A compressed body has room for text that decompressing drops.
+    if wire != call.body && !scan.found_any {
+        scan.part(WHOLE_BODY, wire);
     }
     scan.root = "query:";
     scan.value("", &call.query);
@@ -134,6 +133,35 @@ pub fn check(
     call.path().into_iter().for_each(|path| scan.part("request:path", path.raw.as_bytes()));
     call.intent.into_iter().for_each(|intent| scan.part("request:intent", intent.as_bytes()));
     scan.found_any
+}
+
+/// What the default policy makes of a body.
+pub struct Survey {
+    /// Everything that was found.
+    pub seen: Vec<Seen>,
+    /// Why the call would be blocked, if it would.
+    pub refusal: Option<Refusal>,
+}
+
+/// A finding and its place.
+pub struct Seen {
+    /// As `allowData[].at` names it.
+    pub place: String,
+    /// What is there.
+    pub finding: Finding,
+}
+
+/// Scans a body as [`check`] does: as one text, or with `as_json` field by field if it is JSON.
+pub fn survey(body: &[u8], as_json: bool) -> Survey {
+    let (settings, mut findings) = (Settings::default(), Findings::default());
+    let json = as_json.then(|| Json::parse(body, DEFAULT_DEPTH).ok()).flatten();
+    let mut scan =
+        Scan { seen: Some(Vec::new()), ..Scan::new(&settings, Detector::default(), &[], &mut findings) };
+    match &json {
+        Some(json) => scan.value("", json),
+        None => scan.part(WHOLE_BODY, body),
+    }
+    Survey { seen: scan.seen.unwrap_or_default(), refusal: findings.block }
 }
 
 enum Step<'a> {
@@ -154,9 +182,35 @@ struct Scan<'a> {
     /// What an exemption let through, for the `Mcp-Param-*` headers that mirror arguments.
     exempted: HashSet<Vec<u8>>,
     found_any: bool,
+    /// The protocol's own messages cannot be held.
+    can_wait: bool,
+    /// Every finding, if someone wants them listed.
+    seen: Option<Vec<Seen>>,
 }
 
 impl<'a> Scan<'a> {
+    fn new(
+        settings: &'a Settings,
+        detector: Detector<'a>,
+        exemptions: &'a [&'a Exemption],
+        findings: &'a mut Findings,
+    ) -> Self {
+        Self {
+            settings,
+            detector,
+            exemptions,
+            findings,
+            root: "",
+            trail: Vec::new(),
+            stopped: Vec::new(),
+            contacts: HashSet::new(),
+            exempted: HashSet::new(),
+            found_any: false,
+            can_wait: true,
+            seen: None,
+        }
+    }
+
     fn part(&mut self, root: &'static str, text: &[u8]) {
         self.root = root;
         self.text("", text);
@@ -198,6 +252,9 @@ impl<'a> Scan<'a> {
     fn text(&mut self, key: &str, text: &[u8]) {
         for finding in self.detector.find(key, text) {
             self.found_any = true;
+            if let Some(place) = self.seen.is_some().then(|| self.shown_place()) {
+                self.seen.get_or_insert_default().push(Seen { place, finding: finding.clone() });
+            }
             if !self.stopped.contains(&finding.kind) || finding.label == HELD_CREDENTIAL {
                 self.judge(key, &finding, slice(text, &finding.range));
             }
@@ -239,15 +296,27 @@ impl<'a> Scan<'a> {
         if self.findings.is_settled() {
             return self.stopped.extend((!held).then(|| kind.clone()));
         }
-        self.stopped.push(kind.clone());
-        let place = self.place(|key| inert(&shorten(&self.detector.mask("", key), 64)));
+        // A grant lifts a hold by its place, so each place gets its own. Past a handful it is a block.
+        let holds = self.can_wait
+            && self.settings.on_finding == Stop::Hold
+            && !held
+            && self.findings.holds.len() < MOST_HOLDS;
+        if !holds || matches!(kind, Kind::Email | Kind::Phone) {
+            self.stopped.push(kind.clone());
+        }
+        let place = self.shown_place();
         let detail = format!("it carries {what} at `{place}`");
         let reason = if *kind == Kind::Secret { Reason::Secret } else { Reason::Pii };
-        if self.settings.on_finding == Stop::Hold && !held {
+        if holds {
             self.findings.hold(hold(reason.name(), detail), false);
         } else {
             self.findings.block(Refusal::new(reason, detail), false);
         }
+    }
+
+    /// The current place without anything sensitive that its keys hold.
+    fn shown_place(&self) -> String {
+        self.place(|key| inert(&shorten(&self.detector.mask("", head(key, 4096)), 64)))
     }
 
     /// The current place, as `allowData[].at` names it.
@@ -259,90 +328,9 @@ impl<'a> Scan<'a> {
                 Step::Index(index) => write!(place, "[{index}]"),
             };
         }
-        if place.is_empty() { "request:body".into() } else { place }
+        if place.is_empty() { WHOLE_BODY.into() } else { place }
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::rules;
-    use crate::testing::{Request, caller, policy};
-
-    const TOKEN: &str = concat!("ghp_", "Zq4Tn8Wd2Lx6Rb0Yc3Vm7Hs1Kf5Pj9GaEuIo");
-    const HELD: &str = "plain-upstream-credential";
-
-    /// The refusal's or the hold's words.
-    fn stopped(spec: &str, request: &Request) -> Option<String> {
-        let (policy, mut findings) = (policy(spec), Findings::default());
-        let held = Credentials::to_block([&HELD.to_owned()]);
-        request.with_call(|call| {
-            let terms = rules::apply(&policy, &caller(&policy), call, &mut findings);
-            check(&policy.egress, policy.egress.detector(&held), &terms.exemptions, call, &mut findings)
-        });
-        let held = findings.holds.pop().map(|hold| format!("held: {}", hold.message));
-        findings.block.map(|refusal| refusal.detail).or(held)
-    }
-
-    #[test]
-    fn every_part_of_a_call_is_scanned_and_named_without_quoting_the_secret() {
-        for (request, place) in [
-            (
-                Request::http("POST /a", &format!(r#"{{"files":[{{"content":"x {TOKEN}"}}]}}"#)),
-                "files[0].content",
-            ),
-            (Request::http("POST /a", &format!(r#"{{"a":{{"{TOKEN}":1}}}}"#)), "a.[secret]"),
-            (Request::http("POST /a", &format!("note={TOKEN}")), "note"),
-            (Request::http("POST /a", TOKEN).header("content-type", "text/plain"), "request:body"),
-            (Request::http(&format!("GET /a?q={TOKEN}"), ""), "query:q"),
-            (Request::http(&format!("GET /a/{TOKEN}"), ""), "request:path"),
-            (Request::http("GET /a", "").header("x-note", TOKEN), "header:x-note"),
-        ] {
-            let detail = stopped("rules: [{name: r, paths: ['/**']}]", &request).unwrap();
-            assert_eq!(detail, format!("it carries a GitHub token (kind `secret`) at `{place}`"));
-        }
-        let meta =
-            Request::mcp(&format!(r#"{{"id":1,"method":"ping","params":{{"_meta":{{"a":"{TOKEN}"}}}}}}"#));
-        assert!(
-            stopped("rules: [{name: r, tools: [t]}]", &meta).unwrap().ends_with("`message:params._meta.a`")
-        );
-    }
-
-    #[test]
-    fn an_exemption_covers_only_its_kind_place_and_condition() {
-        let spec = "rules: [{name: r, tools: [t], allowData: [{kind: secret, at: 'files[*].content', \
-                    when: \"args.dir.startsWith('testdata/')\"}]}]";
-        let push = |dir: &str, field: &str, data: &str| {
-            stopped(
-                spec,
-                &Request::tool("t", &format!(r#"{{"dir":"{dir}","files":[{{}},{{"{field}":"{data}"}}]}}"#)),
-            )
-        };
-        assert_eq!(push("testdata/a", "content", TOKEN), None);
-        assert!(push("src/a", "content", TOKEN).is_some());
-        assert!(push("testdata/a", "contents", TOKEN).is_some());
-        assert!(push("testdata/a", "content", "4242 4242 4242 4242").unwrap().contains("kind `card`"));
-        assert!(push("testdata/a", "content", HELD).unwrap().contains("the gateway holds"));
-    }
-
-    #[test]
-    fn contacts_are_stopped_only_in_bulk() {
-        let mail = |count: usize| {
-            let to: Vec<_> = (0..count).flat_map(|n| vec![format!("user{n}@example.com"); 2]).collect();
-            Request::tool("t", &serde_json::json!({"to": to}).to_string())
-        };
-        assert_eq!(stopped("rules: [{name: r, tools: [t]}]", &mail(20)), None);
-        assert!(
-            stopped("rules: [{name: r, tools: [t]}]", &mail(21)).unwrap().contains("limit of 20 contacts")
-        );
-        assert!(stopped("egress: {maxContacts: 0}\nrules: [{name: r, tools: [t]}]", &mail(1)).is_some());
-    }
-
-    #[test]
-    fn a_policy_can_add_patterns_and_ask_a_person() {
-        let spec = "egress: {onFinding: Hold, patterns: [{name: case, regex: 'C-\\d{3}'}]}\nrules: [{name: r, tools: [t]}]";
-        let send = |text: &str| stopped(spec, &Request::tool("t", &format!(r#"{{"a":"{text}"}}"#))).unwrap();
-        assert_eq!(send("C-123"), "held: it carries data that the policy protects (kind `case`) at `a`");
-        assert!(!send(&format!("{TOKEN} {HELD}")).starts_with("held"));
-    }
-}
+mod tests;
