@@ -22,6 +22,7 @@ lint-scripts:
     cd e2e/peers && node_modules/.bin/biome ci --error-on-warnings . && node_modules/.bin/tsc --noEmit
     cd e2e/peers && ruff format --check client.py && ruff check client.py && mypy --strict client.py
     cd e2e/bench && ruff format --check race.py && ruff check race.py && mypy --strict race.py
+    cd e2e/model && ruff format --check to_gguf.py && ruff check to_gguf.py && mypy --strict --ignore-missing-imports to_gguf.py
 
 # Regenerate the CRDs from the Rust types; arguments go to `cargo build`
 manifests *args:

@@ -7,14 +7,11 @@ use futures_util::StreamExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
-use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus, HeldCall, Phase};
+use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus};
 use toolgate_engine::approval::{Grant, binding, is_authentic, lifecycle};
 use toolgate_engine::keys::Keyring;
 
 use super::{Change, Error, Key, Store, key};
-
-/// Expired requests are kept too, so this bounds what one agent can put in the store unanswered.
-const UNDECIDED_BYTES: usize = 64 << 20;
 
 /// A request as last seen.
 #[derive(Debug)]
@@ -45,8 +42,6 @@ impl Grants {
 struct State {
     /// Dropping a sender tells those who wait on the request that it is gone.
     requests: HashMap<Key, watch::Sender<Arc<Tracked>>>,
-    /// The requests being created here, with their policy and agent.
-    reserved: HashMap<Key, (String, String)>,
     /// Those deleted before their closing event. Only gateways collect them, so the list is bounded.
     unaudited: Vec<Arc<Tracked>>,
 }
@@ -67,15 +62,6 @@ pub struct Approvals {
     state: Mutex<State>,
     changed: watch::Sender<()>,
     misses: Semaphore,
-}
-
-/// A place among an agent's pending requests, for one that is not stored yet.
-pub struct Reservation<'a>(&'a Approvals, Key);
-
-impl Drop for Reservation<'_> {
-    fn drop(&mut self) {
-        self.0.state.lock().reserved.remove(&self.1);
-    }
 }
 
 /// Versions of one object are whole numbers that grow.
@@ -176,43 +162,6 @@ impl Approvals {
         }
         let _turn = self.misses.acquire().await;
         self.fetch(key).await
-    }
-
-    /// Takes a place for a new request, unless its agent already has `most` pending under its policy.
-    pub fn reserve(
-        &self,
-        key: &Key,
-        call: &HeldCall,
-        most: usize,
-        now: Timestamp,
-    ) -> Option<Reservation<'_>> {
-        let mut state = self.state.lock();
-        let owner = (call.policy.clone(), call.agent_id.clone());
-        let undecided =
-            state.requests.iter().map(|(key, slot)| (key, slot.borrow())).filter(|(other, known)| {
-                let spec = &known.request.spec;
-                other.0 == key.0
-                    && spec.call.agent_id == owner.1
-                    && spec.call.policy == owner.0
-                    && spec.decision.is_none()
-            });
-        let mut bytes = 0;
-        let stored = undecided.filter(|(_, known)| {
-            let call = &known.request.spec.call;
-            bytes += 2048 + call.body.len() + call.sealed.as_ref().map_or(0, String::len);
-            known.request.status.as_ref().is_none_or(|status| status.phase == Phase::Pending)
-                && now < call.expires_at.0
-        });
-        let reserved = state.reserved.iter().filter(|(_, other)| **other == owner);
-        let others = stored
-            .map(|(key, _)| key)
-            .chain(reserved.map(|(key, _)| key))
-            .filter(|other| other.0 == key.0 && *other != key);
-        if others.collect::<HashSet<_>>().len() >= most || bytes > UNDECIDED_BYTES {
-            return None;
-        }
-        state.reserved.insert(key.clone(), owner);
-        Some(Reservation(self, key.clone()))
     }
 
     /// Stores a request, and then vouches for it: only the store knows the uid that the binding covers.

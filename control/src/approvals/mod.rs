@@ -8,7 +8,7 @@ mod sweep;
 use async_trait::async_trait;
 pub use folder::Folder;
 use futures_util::stream::BoxStream;
-pub use index::{Approvals, Grants, Reservation, Tracked};
+pub use index::{Approvals, Grants, Tracked};
 use kube::ResourceExt;
 pub use kubernetes::Kubernetes;
 pub use sweep::sweep;

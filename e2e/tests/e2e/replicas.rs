@@ -102,8 +102,7 @@ async fn fifty_calls_on_three_gateways_make_one_request_and_one_upstream_call() 
     let flood = fleet.fifty(|gateway, n| gateway.api(&format!("POST /flood/{n}")).key(OTHER_KEY)).await;
     let (created, refused): (Vec<_>, Vec<_>) = flood.iter().partition(|reply| reply.status == 428);
     assert!(
-        (1..=20).contains(&created.len())
-            && refused.iter().all(|reply| reply.summary() == "429 too_many_pending"),
+        created.len() == 20 && refused.iter().all(|reply| reply.summary() == "429 too_many_pending"),
         "{} held",
         created.len()
     );

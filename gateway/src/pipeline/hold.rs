@@ -11,7 +11,7 @@ use toolgate_engine::risk::Score;
 use toolgate_engine::rules::Terms;
 use toolgate_engine::verdict::{Findings, Reason, Refusal};
 
-use super::{Door, Ledger, Request, Stop, wait};
+use super::{Door, Ledger, Request, Stop, pending, wait};
 use crate::Gateway;
 use crate::catalog::Route;
 use crate::metrics::Check;
@@ -224,14 +224,8 @@ async fn create(
     held: &Held<'_>,
     key: &Key,
 ) -> Result<Option<Arc<Tracked>>, Refusal> {
-    let (now, most) = (Timestamp::now(), held.policy.approval.max_pending);
-    let call = held.for_review(&request.body, &gateway.keys, rand::random(), now)?;
-    let _place = gateway.approvals.reserve(key, &call, most, now).ok_or_else(|| {
-        let detail = format!(
-            "it needs approval, and this agent has too many undecided calls (approval.maxPending is {most})"
-        );
-        Refusal::new(Reason::TooManyPending, detail).retry_after(Duration::from_secs(30))
-    })?;
+    let call = held.for_review(&request.body, &gateway.keys, rand::random(), Timestamp::now())?;
+    let place = pending::take_place(gateway, held, key).await?;
     let mut object = ApprovalRequest::new(
         &key.1,
         ApprovalRequestSpec { call, decision: None, decided_by: None, note: None, grant_for: None },
@@ -239,8 +233,11 @@ async fn create(
     object.metadata.namespace = Some(key.0.clone());
     match gateway.approvals.create(object).await {
         Err(Error::Conflict) => Ok(None),
-        created => {
-            let created = created.map_err(|error| store_failed(gateway, &error))?;
+        Err(error) => {
+            place.give_up(gateway).await;
+            Err(store_failed(gateway, &error))
+        }
+        Ok(created) => {
             tracing::info!("a call by {} to {} is held as {}", held.caller.name, held.policy.key, key.1);
             Ok(Some(created))
         }

@@ -8,6 +8,7 @@ mod hold;
 mod idempotency;
 mod inspect;
 mod ledger;
+mod pending;
 mod quota;
 mod stored;
 mod stream;

@@ -23,8 +23,9 @@ pub async fn run() {
     let config = kube::Config::from_custom_kubeconfig(
         Kubeconfig::read_from(cluster.kubeconfig("approver")).unwrap(),
         &KubeConfigOptions::default(),
-    );
-    let store = Kubernetes::new(config.await.unwrap().try_into().unwrap(), None);
+    )
+    .await;
+    let store = Kubernetes::new(config.unwrap().try_into().unwrap(), None);
     let mut changes = store.watch().unwrap();
     changes.next().await;
     let mut hold = async |n: usize| {
