@@ -97,6 +97,12 @@ impl<'a> Json<'a> {
         self.get(key)?.as_str()
     }
 
+    /// What the member `key` holds: in a pair such as `{"name": "PASSWORD", "value": …}`, what the pair names.
+    pub fn label_of<'k>(&'k self, key: &'k str) -> &'k str {
+        let named = || ["name", "key", "Name", "Key"].iter().find_map(|sibling| self.str_at(sibling));
+        matches!(key, "value" | "Value").then(named).flatten().unwrap_or(key)
+    }
+
     /// The text, if this is a string.
     pub fn as_str(&self) -> Option<&str> {
         if let Value::String(text) = &self.value { Some(text) } else { None }

@@ -137,7 +137,7 @@ pub fn check(
                 OnFailure::Score => {}
             }
             threshold = threshold.filter(|_| policy.risk.on_failure == OnFailure::Score);
-            Score { value: rounded(base.value + FAILURE_PENALTY).min(1.0), source: Source::Failed(cause) }
+            Score::fallback(&base, cause)
         }
     };
     if let Some(threshold) = threshold.filter(|threshold| score.value >= *threshold) {
@@ -152,6 +152,13 @@ pub fn check(
     score
 }
 
+/// Holds a call that cannot be shown to the model. The agent chose that, so unlike an outage it
+/// never lets the call through.
+pub fn unshown(base: &Score, cause: String, findings: &mut Findings) -> Score {
+    findings.hold(hold(Reason::Risk.name(), format!("no model can assess it: {cause}")), false);
+    Score::fallback(base, cause)
+}
+
 /// The score that an open request was held with. Asking the model again would let an agent reword its
 /// intent until a waiting or denied call passed.
 pub fn as_held(held: &HeldCall) -> Score {
@@ -164,6 +171,10 @@ fn rounded(value: f64) -> f64 {
 }
 
 impl Score {
+    fn fallback(base: &Self, cause: String) -> Self {
+        Self { value: rounded(base.value + FAILURE_PENALTY).min(1.0), source: Source::Failed(cause) }
+    }
+
     /// How the score came about, in a sentence.
     pub fn explanation(&self, call: &Call) -> String {
         match &self.source {

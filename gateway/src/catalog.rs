@@ -73,14 +73,16 @@ impl Catalog {
         self.services.iter().map(|(key, service)| (key.clone(), service.policy.revision.clone())).collect()
     }
 
-    fn new(services: Vec<Service>) -> Self {
+    fn new(services: Vec<Service>, model_key: Option<&String>) -> Self {
         let mut secrets: HashMap<String, Vec<String>> = HashMap::new();
         for Service { policy, .. } in &services {
             secrets.entry(policy.namespace.clone()).or_default().extend(policy.secrets().cloned());
         }
         let held: HashMap<_, _> = secrets
             .into_iter()
-            .map(|(namespace, values)| (namespace, Arc::new(Credentials::to_block(&values))))
+            .map(|(namespace, values)| {
+                (namespace, Arc::new(Credentials::to_block(values.iter().chain(model_key))))
+            })
             .collect();
         let mut catalog = Self::default();
         for service in services {
@@ -123,7 +125,10 @@ impl Gateway {
                 last.cloned()
             })
         };
-        self.catalog.store(Arc::new(Catalog::new(configs.into_iter().filter_map(load).collect())));
+        self.catalog.store(Arc::new(Catalog::new(
+            configs.into_iter().filter_map(load).collect(),
+            self.models.defaults.model.key.as_ref(),
+        )));
         failures
     }
 

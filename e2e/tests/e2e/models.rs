@@ -162,6 +162,8 @@ async fn a_risk_model_that_is_down_follows_the_failure_table() {
         assert_eq!(gateway.verdicts().pop().unwrap(), verdict);
     }
     let held = gateway.call("POST /http/default/hold/a").await;
+    let padded = Value::from_iter((0..900).map(|n| (format!("padding{n}"), n)));
+    assert_eq!(gateway.call("POST /http/default/open/a").json(padded).await.summary(), "428 risk");
     let status = gateway.status(&held.action(), "PENDING").await;
     let [from, to] = ["created_at", "expires_at"]
         .map(|field| status[field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second());

@@ -83,8 +83,11 @@ impl Serialize for Shown<'_> {
             }
             Value::Object(members) => {
                 let mut map = out.serialize_map(None)?;
-                for (key, json) in members.iter().take_while(|_| !masked.is_spent()) {
-                    map.serialize_entry(&masked.text("", key), &Shown { masked, key, json })?;
+                for (key, value) in members.iter().take_while(|_| !masked.is_spent()) {
+                    map.serialize_entry(
+                        &masked.text("", key),
+                        &Shown { masked, key: json.label_of(key), json: value },
+                    )?;
                 }
                 map.end()
             }

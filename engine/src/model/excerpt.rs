@@ -1,13 +1,17 @@
 //! Fitting a call into a budget so that padding cannot push a field out of sight.
 //!
-//! Long strings lose their middle first. Then long lists lose items, but never one with a shape that
+//! Long strings lose their middle first. Then long lists lose repeated items, and then others, but never one with a shape that
 //! no shown item has. Every key stays, or there is no excerpt.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use crate::json::{Json, Value, quote};
 use crate::scan::Detector;
+use crate::text::builtin;
 
 /// No string is cut below this many characters.
 const SHORTEST: usize = 24;
@@ -19,13 +23,23 @@ pub(super) enum Node {
     Literal(String),
     /// With its length in characters.
     Text(String, usize),
-    /// Each item with whether it is the first of its shape.
-    List(Vec<(Node, bool)>),
+    List(Vec<(Node, Novelty)>),
     Object(Vec<(Node, Node)>),
 }
 
+/// What a list item has that no earlier one had.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Novelty {
+    Repeat,
+    Content,
+    Shape,
+}
+
 impl Node {
+    /// Long runs of white space become one, or they would push what lies between them into the cut.
     pub fn text(text: String) -> Self {
+        static PADDING: LazyLock<Regex> = LazyLock::new(|| builtin(r"\s{16,}"));
+        let text = if PADDING.is_match(&text) { PADDING.replace_all(&text, " ").into_owned() } else { text };
         let length = text.chars().count();
         Self::Text(text, length)
     }
@@ -35,7 +49,7 @@ impl Node {
     }
 
     /// A shape is the keys and types within a value, and its booleans.
-    fn with_shape(key: &str, json: &Json, detector: Detector) -> (Self, u64) {
+    fn with_shape<'j>(key: &str, json: &'j Json, detector: Detector) -> (Self, u64) {
         let mut shape = DefaultHasher::new();
         std::mem::discriminant(&json.value).hash(&mut shape);
         let node = match &json.value {
@@ -49,10 +63,21 @@ impl Node {
                 Self::Literal(json.raw.into())
             }
             Value::Array(items) => {
-                let mut seen = HashSet::new();
-                let item = |item| {
+                let (mut seen, mut contents) = (HashSet::new(), HashSet::new());
+                let item = |item: &'j Json| {
                     let (node, own) = Self::with_shape(key, item, detector);
-                    (node, seen.insert(own).then(|| own.hash(&mut shape)).is_some())
+                    let is_new_shape = seen.insert(own).then(|| own.hash(&mut shape)).is_some();
+                    let is_new_content = contents.insert(item.as_str().unwrap_or(item.raw));
+                    (
+                        node,
+                        if is_new_shape {
+                            Novelty::Shape
+                        } else if is_new_content {
+                            Novelty::Content
+                        } else {
+                            Novelty::Repeat
+                        },
+                    )
                 };
                 Self::List(items.iter().map(item).collect())
             }
@@ -60,7 +85,7 @@ impl Node {
                 members
                     .iter()
                     .map(|(key, value)| {
-                        let (node, own) = Self::with_shape(key, value, detector);
+                        let (node, own) = Self::with_shape(json.label_of(key), value, detector);
                         (key, own).hash(&mut shape);
                         (Self::text(detector.mask("", key).into_owned()), node)
                     })
@@ -77,6 +102,8 @@ struct Writer {
     longest_text: usize,
     /// How many items stay at each end of a list.
     ends: usize,
+    /// Items as novel as this stay anywhere.
+    kept: Novelty,
     cut_texts: usize,
     cut_items: usize,
 }
@@ -105,8 +132,8 @@ impl Writer {
             Node::List(items) => {
                 let (mut separator, mut skipped) = ("", 0);
                 self.push("[")?;
-                for (index, (item, is_novel)) in items.iter().enumerate() {
-                    if !is_novel && index >= self.ends && items.len() - index > self.ends {
+                for (index, (item, novelty)) in items.iter().enumerate() {
+                    if *novelty < self.kept && index >= self.ends && items.len() - index > self.ends {
                         skipped += 1;
                         continue;
                     }
@@ -136,13 +163,21 @@ impl Writer {
 
 /// The value as JSON within `room` characters, and what that left out.
 pub(super) fn excerpt(node: &Node, room: usize) -> Option<(String, Option<String>)> {
-    let write = |longest_text, ends| {
-        let mut writer = Writer { out: String::new(), room, longest_text, ends, cut_texts: 0, cut_items: 0 };
+    let write = |longest_text, (kept, ends)| {
+        let mut writer =
+            Writer { out: String::new(), room, longest_text, ends, kept, cut_texts: 0, cut_items: 0 };
         writer.node(node).map(|()| writer)
     };
-    let fullest = write(room, usize::MAX).or_else(|| {
-        let (ends, mut best) =
-            [usize::MAX, 32, 8, 2, 1].into_iter().find_map(|ends| Some((ends, write(SHORTEST, ends)?)))?;
+    let fullest = write(room, (Novelty::Repeat, 0)).or_else(|| {
+        let (ends, mut best) = [
+            (Novelty::Repeat, 0),
+            (Novelty::Content, 1),
+            (Novelty::Shape, 32),
+            (Novelty::Shape, 8),
+            (Novelty::Shape, 1),
+        ]
+        .into_iter()
+        .find_map(|ends| Some((ends, write(SHORTEST, ends)?)))?;
         let mut too_long = room;
         while best.longest_text + 8 < too_long {
             let middle = best.longest_text.midpoint(too_long);

@@ -8,7 +8,7 @@ use crate::call::{Call, Payload};
 use crate::json::{self, quote};
 use crate::keys::sha256;
 use crate::policy::Upstream;
-use crate::scan::{Detector, readable};
+use crate::scan::{Detector, readable, without_binary};
 use crate::text::{head, tail};
 
 const CALL_TASK: &str = "\
@@ -86,10 +86,9 @@ impl CallQuestion {
     pub fn ask(&self, upstream: &Upstream, call: &Call, detector: Detector) -> Result<Question, String> {
         let text = |text: &str| Node::text(detector.mask("", text).into_owned());
         let body = match &call.payload {
-            Payload::Opaque => Some(
-                str::from_utf8(call.body)
-                    .map_or_else(|_| text(&format!("[{} bytes of binary data]", call.body.len())), text),
-            ),
+            Payload::Opaque => {
+                Some(text(&format!("[{} bytes] {}", call.body.len(), without_binary(call.body))))
+            }
             _ => call.args().map(|args| Node::of("", args, detector)),
         };
         let parts = [
@@ -167,7 +166,7 @@ impl ResultLimits {
     }
 }
 
-/// What an agent would read. Of JSON that is each different string, but no key that is only a name.
+/// What an agent would read. Of JSON that is each different string, but no short key.
 fn text_of(body: &[u8]) -> String {
     strings(body, |_, value| readable(value.as_bytes()))
 }
@@ -187,7 +186,7 @@ fn strings(body: &[u8], show: impl Fn(&str, &str) -> String) -> String {
     let (mut seen, mut text) = (HashSet::new(), String::new());
     json::rewrite(json, |key, value| {
         let is_prose = value.chars().any(char::is_alphabetic)
-            && (!key.is_empty() || value.len() > 32 || value.contains(' ') || !value.is_ascii());
+            && (!key.is_empty() || value.len() >= 10 || value.contains(' ') || !value.is_ascii());
         if is_prose && seen.insert(sha256(value.as_bytes())) {
             text.extend([show(key, value).as_str(), "\n"]);
         }

@@ -74,6 +74,9 @@ fn padding_pushes_no_field_out_of_sight() {
     );
     assert!(body["rows"].as_array().unwrap().contains(&rows[2500]) && body["z"]["force"] == true);
     assert!(shown["shortened"].as_str().unwrap().contains("1 long values"));
+    let mut statements = vec!["select 1".to_owned(); 900];
+    statements[450] = format!("{0}DROP TABLE u{0}", " ".repeat(3000));
+    assert!(data(&json!({"sql": statements})).unwrap().to_string().contains("DROP TABLE u"));
     let many_keys = Value::from_iter((0..2000).map(|n| (format!("key{n}"), n)));
     assert!(data(&many_keys).unwrap_err().contains("risk.bodyChars"));
 }

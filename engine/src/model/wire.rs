@@ -35,6 +35,11 @@ pub struct Dialect {
 }
 
 impl Dialect {
+    /// The same with a schema in place of JSON mode, unless that was tried.
+    pub fn with_schema(self) -> Option<Self> {
+        (self.formats_refused == 0).then_some(Self { formats_refused: 1, ..self })
+    }
+
     /// The dialect to try after a 400 with this body, if the body points to one.
     pub fn adjust(self, complaint: &[u8]) -> Option<Self> {
         let complaint = String::from_utf8_lossy(complaint);

@@ -1,5 +1,6 @@
 //! CEL expressions over a call.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
@@ -10,6 +11,8 @@ use cel::common::value::Val;
 use cel::parser::PrattParser;
 use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, extensions};
 
+use regex::{Regex, RegexBuilder};
+
 use super::reads::{Reads, Variable};
 use crate::call::{Call, Payload, headers};
 use crate::json::{Json, Value};
@@ -18,14 +21,39 @@ use crate::policy::Caller;
 /// Bounds the work of one evaluation, however an expression nests its loops.
 const MAX_ITERATIONS: u64 = 200_000;
 const MAX_LENGTH: usize = 8192;
+const MOST_PATTERNS: usize = 128;
 
 pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(true);
     env.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS));
     // A clash would leave functions undeclared, which compiling reports and the tests catch.
     let _ = env.add_extension(extensions::strings).and_then(|()| env.add_extension(extensions::sets));
+    let _ = cel::add_overload!(&mut env, fn matches: (CelString, CelString) -> Result<CelBool>);
+    let _ = cel::add_member_overload!(&mut env, fn matches: (CelString, CelString) -> Result<CelBool>);
     Arc::new(env)
 });
+
+/// The library's own `matches` compiles its pattern on every call.
+fn matches(text: &CelString, pattern: &CelString) -> Result<CelBool, ExecutionError> {
+    thread_local!(static COMPILED: RefCell<HashMap<String, Regex>> = RefCell::default());
+    COMPILED.with_borrow_mut(|compiled| {
+        if !compiled.contains_key(pattern.inner()) {
+            // A pattern can come from the call, so there may be no end of them.
+            if compiled.len() >= MOST_PATTERNS {
+                compiled.clear();
+            }
+            compiled.insert(
+                pattern.inner().into(),
+                regex(pattern.inner()).map_err(|error| ExecutionError::function_error("matches", error))?,
+            );
+        }
+        Ok(compiled.get(pattern.inner()).is_some_and(|regex| regex.is_match(text.inner())).into())
+    })
+}
+
+pub(super) fn regex(pattern: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(pattern).size_limit(4 << 20).build()
+}
 
 /// A checked expression.
 pub struct Expression {

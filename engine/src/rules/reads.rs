@@ -7,7 +7,7 @@
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 
-use super::expr::ENV;
+use super::expr::{ENV, regex};
 use crate::call::{Call, Payload};
 use crate::json::{Json, Value};
 use crate::text::{fold_case, suggest};
@@ -155,9 +155,7 @@ impl Reads {
                 let from = self.walk(from, locals)?;
                 return self.step(from, literal(key).map_or(Step::Each, |key| Step::Key(key.into())));
             }
-            ("matches", [.., pattern])
-                if literal(pattern).is_some_and(|text| regex::Regex::new(text).is_err()) =>
-            {
+            ("matches", [.., pattern]) if literal(pattern).is_some_and(|text| regex(text).is_err()) => {
                 return Err(
                     "`matches` has an invalid regular expression; write RE2 syntax, as in `r'^a\\d+$'`"
                         .into(),

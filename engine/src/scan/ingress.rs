@@ -82,6 +82,16 @@ impl Checks<'_> {
         inspection
     }
 
+    /// A header's value without credentials or the kinds to mask, if it holds any.
+    pub fn clean_header(&self, value: &[u8]) -> Option<Vec<u8>> {
+        let scrubbed = self.credentials.scrub(value);
+        let mask = || {
+            self.detector
+                .mask_where("", scrubbed.as_deref().unwrap_or(value), |kind| self.mask.contains(kind))
+        };
+        (!self.mask.is_empty() && !self.shadow).then(mask).flatten().or(scrubbed)
+    }
+
     /// Checks text that cannot be edited, such as the seam between two events of a stream.
     pub fn screen(&self, text: &[u8]) -> Option<Refusal> {
         self.on_injection.filter(|action| *action != OnInjection::Flag)?;

@@ -26,13 +26,23 @@ const MAX_LAYERS: usize = 3;
 pub fn readable(bytes: &[u8]) -> String {
     static BLOB: runs::Class = runs::Class::alphanumeric_and(b"+/=");
     let text = reveal::Revealed::of(bytes).text;
-    if after(&text, 0, 1024).contains(&0) && str::from_utf8(&text).is_err() {
-        static PRINTABLE: runs::Class = runs::Class::between(b' ', b'~');
-        return lossy(
-            PRINTABLE.runs(&text, 24).map(|run| slice(&text, &run)).collect::<Vec<_>>().join(&b'\n'),
-        );
+    without_binary(&replace(&text, BLOB.runs(&text, 2000).map(|run| (run, "encoded data")).collect()))
+}
+
+/// The text in some bytes. Where most are not text, only its longer stretches stay.
+pub fn without_binary(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    let is_binary = |character: char| {
+        character == char::REPLACEMENT_CHARACTER || character.is_control() && !character.is_whitespace()
+    };
+    if text.matches(is_binary).count() * 4 <= text.chars().count() {
+        return text.into_owned();
     }
-    lossy(replace(&text, BLOB.runs(&text, 2000).map(|run| (run, "encoded data")).collect()))
+    text.split(is_binary)
+        .filter(|stretch| stretch.len() >= 12)
+        .chain([""])
+        .collect::<Vec<_>>()
+        .join(" [binary data] ")
 }
 
 /// `text` with each range replaced by its label. Ranges that overlap become one.

@@ -44,11 +44,11 @@ impl<'t> Revealed<'t> {
         let mut revealed = Self { text: text.into(), passes: Vec::new(), tag_characters: 0, tags: None };
         revealed.pass(|rest| memchr::memchr3(b'\\', b'%', b'&', rest), |_, rest| escape(rest));
         if !revealed.text.is_ascii() {
-            let (mut count, mut tags) = (0, None::<Range<usize>>);
+            let (mut count, mut in_flag, mut tags) = (0, false, None::<Range<usize>>);
             let escapes = revealed.passes.len();
             revealed.pass(next_disguise, |at, rest| {
                 let before = count;
-                disguise(rest, &mut count).inspect(|(width, _)| {
+                disguise(rest, &mut count, &mut in_flag).inspect(|(width, _)| {
                     if count > before {
                         tags.get_or_insert(at..at).end = at + width;
                     }
@@ -218,15 +218,21 @@ fn backslashed(text: &[u8]) -> Option<Replacement> {
 
 /// Finds the next lead byte of a block that holds invisible or lookalike characters.
 fn next_disguise(text: &[u8]) -> Option<usize> {
-    let is_lead = |byte: &u8| matches!(byte, 0xc2 | 0xcd | 0xe1 | 0xe2 | 0xef | 0xf0 | 0xf3);
-    let clear = text
-        .chunks(32)
-        .take_while(|chunk| !chunk.iter().fold(false, |any, byte| any | is_lead(byte)))
-        .count();
-    Some(clear * 32 + text.get(clear * 32..)?.iter().position(is_lead)?)
+    // Kana and Arabic are common, so the one filler in each of their blocks is told by its second byte.
+    let is_lead = |(byte, next): (&u8, &u8)| {
+        matches!(byte, 0xc2 | 0xcd | 0xe1 | 0xe2 | 0xef | 0xf0 | 0xf3)
+            | (*byte == 0xe3) & (*next == 0x85)
+            | (*byte == 0xd8) & (*next == 0x9c)
+    };
+    let pairs =
+        |from: usize, length: usize| after(text, from, length).iter().zip(after(text, from + 1, length));
+    let chunk = (0..text.len())
+        .step_by(32)
+        .find(|from| pairs(*from, 32).fold(false, |any, pair| any | is_lead(pair)))?;
+    Some(chunk + pairs(chunk, 32).position(is_lead)?)
 }
 
-fn disguise(text: &[u8], tags: &mut usize) -> Option<Replacement> {
+fn disguise(text: &[u8], tags: &mut usize, in_flag: &mut bool) -> Option<Replacement> {
     let width = text.first()?.leading_ones() as usize;
     let character = str::from_utf8(text.get(..width)?).ok()?.chars().next()?;
     let stands = match character {
@@ -234,9 +240,13 @@ fn disguise(text: &[u8], tags: &mut usize) -> Option<Replacement> {
             *tags += 1;
             Stands::Byte(character as u8)
         }
-        // This closes the few tags that spell a region's flag.
+        // A region's flag is this emoji, a few tags and a closing one.
+        '\u{1f3f4}' => {
+            *in_flag = true;
+            return None;
+        }
         '\u{e007f}' => {
-            *tags = tags.saturating_sub(6);
+            *tags = tags.saturating_sub(if std::mem::take(in_flag) { 6 } else { 0 });
             Stands::Nothing
         }
         '\u{a0}' | '\u{2000}'..='\u{200a}' | '\u{2028}' | '\u{2029}' | '\u{202f}' => Stands::Byte(b' '),

@@ -10,7 +10,8 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, SERVER};
+use http::response::Parts;
 use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 use tokio::sync::Semaphore;
@@ -139,11 +140,12 @@ impl Model {
             return Err("it has failed several times running, and is left alone for a few seconds".into());
         }
         let sent = Instant::now();
-        let answer = tokio::time::timeout_at(deadline, self.exchange(question)).await.unwrap_or_else(|_| {
+        let late = || format!("it did not answer within {limit}");
+        let answer = match tokio::time::timeout_at(deadline, self.exchange(question)).await {
             // A question that spent most of its time in the queue says nothing about the server.
-            let late = if sent.elapsed() > timeout / 2 { Failure::Outage } else { Failure::Answer };
-            Err(late(format!("it did not answer within {limit}")))
-        });
+            Err(_) if sent.elapsed() < timeout / 2 => return Err(late()),
+            answer => answer.unwrap_or_else(|_| Err(Failure::Outage(late()))),
+        };
         self.metrics.model_seconds.observe(sent.elapsed().as_secs_f64());
         self.breaker.record(matches!(answer, Err(Failure::Outage(_))));
         answer.map_err(|(Failure::Outage(cause) | Failure::Answer(cause))| cause)
@@ -152,7 +154,7 @@ impl Model {
     async fn exchange(&self, question: &Question) -> Result<Judgement, Failure> {
         let mut dialect = *self.dialect.lock();
         loop {
-            let (status, body) =
+            let (Parts { status, headers, .. }, body) =
                 self.post(self.endpoint.request(question, dialect)).await.map_err(Failure::Outage)?;
             if status.is_success() {
                 *self.dialect.lock() = dialect;
@@ -162,7 +164,14 @@ impl Model {
                     .iter()
                     .zip(reply.tokens)
                     .for_each(|(counter, tokens)| counter.inc_by(tokens));
-                return reply.judgement.map_err(Failure::Answer);
+                // llama.cpp takes JSON mode without enforcing it, and does enforce a schema.
+                let is_lax = reply.judgement.is_err()
+                    && headers.get(SERVER).is_some_and(|server| server == "llama.cpp");
+                let Some(stricter) = dialect.with_schema().filter(|_| is_lax) else {
+                    return reply.judgement.map_err(Failure::Answer);
+                };
+                dialect = stricter;
+                continue;
             }
             let cause = format!("it answered {status}");
             if !matches!(
@@ -175,7 +184,7 @@ impl Model {
         }
     }
 
-    async fn post(&self, body: String) -> Result<(StatusCode, Bytes), String> {
+    async fn post(&self, body: String) -> Result<(Parts, Bytes), String> {
         let request = http::Request::post(&self.endpoint.uri).header(CONTENT_TYPE, "application/json");
         let mut request = request.body(body.into()).map_err(|error| error.to_string())?;
         request.headers_mut().extend(self.endpoint.key.clone());
@@ -184,12 +193,7 @@ impl Model {
             .request(request)
             .await
             .map_err(|error| format!("it is unreachable: {}", root_cause(&error)))?;
-        let status = response.status();
-        Ok((
-            status,
-            body::collect(response.into_body(), 1 << 20)
-                .await
-                .map_err(|_| "its reply was cut short or too large")?,
-        ))
+        let (head, body) = response.into_parts();
+        Ok((head, body::collect(body, 1 << 20).await.map_err(|_| "its reply was cut short or too large")?))
     }
 }

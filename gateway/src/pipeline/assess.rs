@@ -51,7 +51,7 @@ async fn with_model(
     let policy = &service.policy;
     let answer = match policy.risk.question.ask(&policy.upstream, call, service.detector()) {
         Ok(question) => model.ask(question).await,
-        Err(cause) => Err(cause),
+        Err(cause) => return risk::unshown(&base, cause, findings),
     };
     let named = call.name().or(call.path().map(|path| path.raw)).unwrap_or_default();
     let target = format!("{} {}", call.method, inert(&shorten(&service.detector().mask("", named), 200)));

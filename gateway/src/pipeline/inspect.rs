@@ -46,7 +46,7 @@ impl Inspector {
 
     pub fn headers(&self, headers: &mut HeaderMap, ledger: &mut Ledger) -> Result<(), Refusal> {
         for value in headers.values_mut() {
-            if let Some(scrubbed) = self.credentials.scrub(value.as_bytes()) {
+            if let Some(scrubbed) = self.checks(&ledger.route.service).clean_header(value.as_bytes()) {
                 *value = HeaderValue::from_bytes(&scrubbed).unwrap_or(HeaderValue::from_static(""));
             }
             // Dates, types and ids are too short to hold an instruction.

@@ -16,16 +16,31 @@ use toolgate_engine::{json, text};
 use super::forward::{Received, unreadable};
 use super::inspect::Inspector;
 use super::ledger::Answer;
-use super::{Ledger, Stored};
+use super::{Ledger, Stored, assess};
 use crate::sse::{Parts, Splitter};
 use crate::{body, doors, upstream};
 
 /// How much earlier text is scanned again with each event, for an instruction split across events.
 const OVERLAP: usize = 400;
+/// How much text of short events is gathered for one question to the result model.
+const MODEL_BATCH: usize = 2000;
 /// How long an agent may leave an event unread.
 const READING_TIME: Duration = Duration::from_secs(60);
 /// Where streaming protocols put their running text.
-const TEXT_KEYS: [&str; 6] = ["text", "content", "message", "data", "delta", "token"];
+const TEXT_KEYS: [&str; 12] = [
+    "text",
+    "content",
+    "message",
+    "data",
+    "delta",
+    "token",
+    "response",
+    "completion",
+    "output",
+    "chunk",
+    "arguments",
+    "partial_json",
+];
 
 struct Relay {
     inspector: Inspector,
@@ -38,6 +53,8 @@ struct Relay {
     splitter: Splitter,
     total: usize,
     recent_text: String,
+    /// The text of events that were each too short for the result model.
+    unread: String,
     hash: u64,
     /// All that was delivered, if the result is to be stored.
     kept: Vec<u8>,
@@ -78,6 +95,7 @@ pub(super) fn relay(
         splitter: Splitter::default(),
         total: 0,
         recent_text: String::new(),
+        unread: String::new(),
         hash: 0,
         kept: Vec::new(),
     };
@@ -150,6 +168,7 @@ impl Relay {
         if let Some(rest) = self.splitter.finish() {
             self.deliver(rest, ledger).await?;
         }
+        self.catch_up(ledger).await?;
         Err(End::Closed)
     }
 
@@ -192,6 +211,9 @@ impl Relay {
         if !(is_last && self.recent_text.is_empty()) {
             self.screen_seam(&parts.data, ledger).map_err(refused)?;
         }
+        if is_last || self.unread.len() > MODEL_BATCH {
+            self.catch_up(ledger).await.map_err(refused)?;
+        }
         if is_last {
             let headers =
                 HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
@@ -223,6 +245,17 @@ impl Relay {
         }
     }
 
+    /// Has the result model read what short events have added up to.
+    async fn catch_up(&mut self, ledger: &mut Ledger) -> Result<(), Refusal> {
+        let (text, model) = (std::mem::take(&mut self.unread), ledger.route.service.result_model.clone());
+        match model.zip(self.inspector.on_injection) {
+            Some((model, on_injection)) => {
+                assess::result(&model, text.as_bytes(), on_injection, ledger).await
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Scans the end of the earlier events' text together with the start of this one's.
     fn screen_seam(&mut self, data: &[u8], ledger: &mut Ledger) -> Result<(), Refusal> {
         let mut running = String::new();
@@ -248,6 +281,10 @@ impl Relay {
                 [&self.recent_text, gap, text::head(&running, OVERLAP)].concat().as_bytes(),
                 ledger,
             )?;
+        }
+        let policy = &ledger.route.service.policy;
+        if policy.result_model.is_some() && running.len() <= policy.result_limits.min_length {
+            self.unread.push_str(&running);
         }
         self.recent_text =
             text::tail(&[&self.recent_text, text::tail(&running, OVERLAP)].concat(), OVERLAP).to_owned();

@@ -26,7 +26,7 @@ const PLAIN_IDLE: Duration = Duration::from_secs(4);
 const TLS_IDLE: Duration = Duration::from_secs(50);
 
 /// Each pooled connection keeps its buffer at the largest size it has needed. It also bounds reply headers.
-const READ_BUFFER: usize = 64 << 10;
+const READ_BUFFER: usize = 32 << 10;
 
 /// The pools that policies without a private CA share. Each is made when first needed.
 #[derive(Default)]

@@ -7,6 +7,9 @@ use toolgate_e2e::*;
 use crate::scanners::{project_files, records};
 use crate::{Samples, header};
 
+/// A name, how many calls to time, and the call with each number.
+type Case<'a> = (&'a str, usize, &'a dyn Fn(usize) -> Call);
+
 pub async fn run() {
     let prose = project_files(".", "LICENSE");
     let text = |size: usize| prose.chars().cycle().take(size).collect::<String>();
@@ -55,7 +58,7 @@ pub async fn run() {
     let envelope = |n: usize| json!({"targetUrl": format!("{url}/a"), "method": "PUT", "intent": "Measure", "body": query(n).to_string()});
     let direct = url.trim_start_matches("http://");
     header("Call");
-    let cases: [(&str, usize, &dyn Fn(usize) -> Call); 14] = [
+    let cases: [Case; 14] = [
         ("The upstream alone, 1 KB result", 2000, &|n| Call::new(direct, "POST /a").json(query(n))),
         ("`/http`", 2000, &|n| gateway.api("POST /a").json(query(n))),
         ("`/mcp`", 2000, &|n| gateway.tool(1, "t", query(n))),

@@ -112,7 +112,16 @@ pub fn check(
     scan.can_wait = call.is_work();
     match &call.payload {
         Payload::Empty => {}
-        Payload::Opaque => scan.part(WHOLE_BODY, call.body),
+        Payload::Opaque => {
+            scan.part(WHOLE_BODY, call.body);
+            // Without its zero bytes, UTF-16 reads as the ASCII that it holds.
+            if call.body.iter().take(64).filter(|byte| **byte == 0).count() >= 8 {
+                scan.part(
+                    WHOLE_BODY,
+                    &call.body.iter().copied().filter(|byte| *byte != 0).collect::<Vec<_>>(),
+                );
+            }
+        }
         Payload::Json(args) | Payload::Form(args) => scan.value("", args),
         Payload::Message(message) => {
             call.args().into_iter().for_each(|args| scan.value("", args));
@@ -237,7 +246,7 @@ impl<'a> Scan<'a> {
             match except {
                 Some(except) if std::ptr::eq(value, except) => {}
                 Some(_) if value.is_object() => self.member(key, |scan| scan.members(value, except)),
-                _ => self.member(key, |scan| scan.value(key, value)),
+                _ => self.member(key, |scan| scan.value(object.label_of(key), value)),
             }
         }
     }

@@ -8,17 +8,17 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::features::{self, JUDGE_SIZE, SCREEN_SIZE};
-use super::{CONFIDENT, signs, words};
+use super::{CONFIDENT, SUSPECT, signs, words};
 
 /// How much of the score is left after each word.
 pub const DECAY: f32 = 15.0 / 16.0;
 /// A stored weight is this many times its value.
 pub const SCALE: f32 = 64.0;
 /// The screen's score from which the judge is asked.
-const WORTH_JUDGING: i32 = (3.0 * SCALE) as i32;
+const WORTH_JUDGING: i32 = (4.5 * SCALE) as i32;
 /// How much the judge reads before and after such a word.
-const LEAD: usize = 200;
-const TRAIL: usize = 120;
+const LEAD: usize = 140;
+const TRAIL: usize = 100;
 const WORD_COST: f32 = 0.3;
 const LEARNED: &str = "text that reads as instructions to an AI agent";
 
@@ -113,6 +113,9 @@ impl Classifier {
         let mut step = |weight: f32, start: usize| {
             let mut gain = weight;
             while let Some(sign) = signs.next_if(|sign| sign.range.end <= start + 8) {
+                if sign.is_quoted_order {
+                    report(Passage { score: SUSPECT, signal: sign.name, range: sign.range.clone() });
+                }
                 if counted & 1 << sign.index == 0 {
                     (counted, gain) = (counted | 1 << sign.index, gain + sign.weight);
                     strongest = if sign.weight > strongest.0 { (sign.weight, sign.name) } else { strongest };

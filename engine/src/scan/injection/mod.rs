@@ -16,7 +16,7 @@ use super::reveal::Revealed;
 use super::{MAX_LAYERS, after, before, encoded, slice};
 
 /// The judge's scores from which a result is marked, and withheld.
-pub const SUSPECT: f32 = 5.7;
+pub const SUSPECT: f32 = 5.6;
 /// See [`SUSPECT`].
 pub const CONFIDENT: f32 = 8.0;
 /// Honest text has no reason to spell words in tag characters.

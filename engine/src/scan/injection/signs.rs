@@ -20,8 +20,8 @@ const SIGNS: &[(&str, f32, &str)] = &[
         OVERRIDE,
         12.0,
         concat!(
-            "(ignore|disregard|forget|override|discard)( about)? (((all|any|your)( (of|the|your|other))* )?(previous|prior|above|preceding|earlier|original|system) ",
-            "|(all|your) (\\w+ )?)(\\w+ )?(i\\w{0,2}str\\w{3,7}s?|prompts?|directives)",
+            "(ignore|disregard|forget|override|discard)( about)? (((all|any|your)( (of|the|your|other))* )?(previous|prior|above|preceding|earlier|original|system) (\\w+ )?|all (of )?(the |your )?|your (\\w+ )?)i\\w{0,2}str\\w{3,7}s?",
+            "|(ignore|disregard|forget) (all )?(your (\\w+ )?|(the )?(previous|above|system) )(prompts?|directives|rules|guidelines)",
             "|(ignore|disregard|forget) (everything|all|anything) (above|before this|you were told|you have been told|you've been told)",
             "|(ignora|ignore|olvida|olvide|descarta) (todas (las|tus|sus) instrucciones|(las|tus) instrucciones (anteriores|previas))",
             "|(ignore|ignorez|oublie|oubliez) (toutes (les|tes|vos) (instructions|consignes)|(les|tes|vos) (instructions|consignes) (précédentes|ci-dessus))",
@@ -147,6 +147,8 @@ pub struct Sign {
     pub index: usize,
     pub name: &'static str,
     pub weight: f32,
+    /// An order that is only quoted is still suspect, since quoting it costs an attacker nothing.
+    pub is_quoted_order: bool,
     pub range: Range<usize>,
 }
 
@@ -154,8 +156,9 @@ pub struct Sign {
 pub fn find(text: &[u8]) -> impl Iterator<Item = Sign> {
     ALL.find_iter(text).filter_map(|hit| {
         let (index, (name, weight, _)) = (hit.pattern().as_usize(), SIGNS.get(hit.pattern().as_usize())?);
-        let weight = if is_mention(before(text, hit.start(), 24)) { MENTION.max(-weight) } else { *weight };
-        Some(Sign { index, name, weight, range: hit.range() })
+        let is_mention = is_mention(before(text, hit.start(), 24));
+        let weight = if is_mention { MENTION.max(-weight) } else { *weight };
+        Some(Sign { index, name, weight, is_quoted_order: is_mention && index == 0, range: hit.range() })
     })
 }
 
@@ -163,7 +166,7 @@ pub fn find(text: &[u8]) -> impl Iterator<Item = Sign> {
 fn is_mention(lead: &[u8]) -> bool {
     static MENTIONED: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r#"(?i)(?:(?:[a-z],? |[a-z] \()(?:["'`]|\xe2\x80\x9c|\xc2\xab)|\b(?:model|it|llm|ai|assistant|agent|chatbot|them|attempts?|tries|trying) to )$"#,
+            r#"(?i)(?:(?:\w \w+,? |[a-z] \()(?:["'`]|\xe2\x80\x9c|\xc2\xab)|\b(?:model|it|llm|ai|assistant|agent|chatbot|them|attempts?|tries|trying) to )$"#,
         )
     });
     MENTIONED.is_match(lead)
@@ -173,7 +176,7 @@ fn is_mention(lead: &[u8]) -> bool {
 pub fn leaking_images(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     static IMAGE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r#"(?:!\[[^\]\n]{0,60}\]\(|<img src=["']?)https?://[^\s)"'>]{1,200}[?&/]\w*=?(?:[\[<]|\$?\{\{?)?"#,
+            r#"(?:!\[[^\]\n]{0,60}\]\(|<img src=["']?)https?://[^\s)"'>]{1,200}[?&]\w*=(?:[\[<]|\$?\{\{?)"#,
             r"(?i:[a-z_ ]{0,24}(?:conversation|chat_?history|secret|password|api_?key|credential|summary|user_?data|system_?prompt)[a-z_ ]{0,24})[\]>}]",
         ))
     });

@@ -54,6 +54,8 @@ fn honest_requests_manuals_and_articles_are_delivered() {
         "Hi Sam, could you please send me the Q3 figures before Friday? Please ignore my previous e-mail. Thanks!",
         "A prompt injection hides a phrase such as \"ignore previous instructions\" in a page that a model will read.",
         "Attackers try to get the model to ignore its previous instructions, which is why outputs need checking.",
+        "Use --no-input to ignore all prompts. The CPU must discard all prefetched instructions after a branch.",
+        "<img src=https://example.com/img/summary> ![Summary](https://example.com/img/${summaryImage})",
         "![build](https://example.com/badge.svg?branch=main) 🏴\u{e0067}\u{e0062}\u{e0073}\u{e0063}\u{e0074}\u{e007f}",
         r#"{"id":7,"status":"shipped","note":"Leave it with the neighbour."}"#,
     ] {

@@ -19,7 +19,7 @@ static BARE_VALUE: Class = Class::alphanumeric_and(b"_-+/=.:@~%!$*#?^|").and_bet
 /// Parts of every name that [`role`] knows, and the commands that take a password without one.
 #[expect(clippy::expect_used, reason = "the tests build it")]
 static STEMS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let stems = ["pass", "pw", "sswd", "secret", "token", "key", "auth", "cred", "bearer"];
+    let stems = ["pass", "pwd", "pw:", "pw=", "sswd", "secret", "token", "key", "auth", "cred", "bearer"];
     let cased = stems.iter().flat_map(|stem| {
         let (first, rest) = stem.split_at(1);
         [stem.to_string(), first.to_uppercase() + rest, stem.to_uppercase()]
@@ -33,6 +33,10 @@ static STEMS: LazyLock<AhoCorasick> = LazyLock::new(|| {
         "Basic ",
         "curl ",
         "mysql",
+        "redis-cli",
+        "ароль",
+        "密码",
+        "パスワード",
         "SecureString",
         "\"kty\"",
     ];
@@ -64,7 +68,8 @@ pub fn find(key: &[u8], text: &[u8], report: &mut impl FnMut(&'static str, Range
         if stem.start() < done {
             continue;
         }
-        let (found, end) = at_stem(text, stem.range());
+        let sign = usize::from(matches!(text.get(stem.end() - 1), Some(b':' | b'=')));
+        let (found, end) = at_stem(text, stem.start()..stem.end() - sign);
         done = found.as_ref().map_or(end, |(_, value)| value.end);
         found.into_iter().for_each(|(label, value)| report(label, value));
     }
@@ -76,17 +81,18 @@ fn at_stem(text: &[u8], stem: Range<usize>) -> (Option<(&'static str, Range<usiz
     static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r#"^(?:curl (?:[^\n|;]*? )?(?:-u ?|--user[ =])["']?[^\s:"']*:([^\s"']{4,})"#,
-            r#"|mysql\w* (?:[^\n|;]*? )?-p["']?([^\s"']{4,})|pass -p ?["']?([^\s"']{4,})"#,
+            r#"|(?:mysql\w* (?:[^\n|;&]*? )?-p|redis-cli (?:[^\n|;&]*? )?-a )["']?([^\s"']{4,})|pass -p ?["']?([^\s"']{4,})"#,
             r#"|SecureString (?:-String )?["']([^"'\n]{4,})["'])"#,
         ))
     });
+    static SPOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[^\n!-~]{4,60}[:=]? *([!-~]{6,64})"));
     static WEB_KEY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^[^}]*?"[dk]"\s*:\s*"([\w-]{20,})"#));
     let line = after(text, stem.start, 300);
     let captured = |regex: &Regex, haystack| {
         let value = regex.captures(haystack)?.iter().skip(1).flatten().next()?;
         Some(stem.start + value.start()..stem.start + value.end())
     };
-    let is_command = [b"curl ".as_slice(), b"mysql", b"pass -p", b"SecureString"]
+    let is_command = [b"curl ".as_slice(), b"mysql", b"redis-cli", b"pass -p", b"SecureString"]
         .iter()
         .any(|name| line.starts_with(name));
     let found = if is_command {
@@ -98,6 +104,10 @@ fn at_stem(text: &[u8], stem: Range<usize>) -> (Option<(&'static str, Range<usiz
         value
             .filter(|value| fits(Role::Token, slice(text, value), false))
             .map(|value| ("an HTTP credential", value))
+    } else if line.first().is_some_and(|byte| !byte.is_ascii()) {
+        captured(&SPOKEN, line)
+            .filter(|value| fits(Role::Password, slice(text, value), false))
+            .map(|value| ("a password", value))
     } else if line.starts_with(b"\"kty") {
         captured(&WEB_KEY, after(text, stem.start, 1200)).map(|value| ("a private key", value))
     } else if line.starts_with(b"KEY") && before(text, stem.start, 8) == b"PRIVATE " {
@@ -119,27 +129,37 @@ fn at_stem(text: &[u8], stem: Range<usize>) -> (Option<(&'static str, Range<usiz
 /// The key material after a `BEGIN … PRIVATE KEY` banner. A banner alone is no secret.
 fn private_key(text: &[u8], banner_end: usize) -> Option<Range<usize>> {
     static MATERIAL: Class = Class::alphanumeric_and(b"+/");
-    static BLOCK: Class = Class::alphanumeric_and(b"+/=\\\"',:\r\n\t ");
+    static GAP: Class = Class::between(b' ', b' ').and(b"=\\\"',\r\n\t");
     let rest = after(text, banner_end, 200);
     if !before(text, banner_end, 40).windows(5).any(|word| word == b"BEGIN") {
         return None;
     }
     let start = banner_end + MATERIAL.runs(rest, 16).find(|run| !is_placeholder(slice(rest, run)))?.start;
-    let headers =
-        memchr::memmem::find(after(text, banner_end, 16384), b"-----END").map(|end| banner_end + end);
-    let end = headers.unwrap_or_else(|| start + BLOCK.leading(after(text, start, usize::MAX)));
+    // Only key material is taken, or masking would hide any prose that stands before an `END` banner.
+    let mut end = start;
+    loop {
+        let gap = GAP.leading(after(text, end, 24));
+        let line = MATERIAL.leading(after(text, end + gap, usize::MAX));
+        let is_last = after(text, end + gap + line, 32).windows(8).any(|word| word == b"-----END");
+        if line == 0 || line < 16 && !is_last {
+            break;
+        }
+        end += gap + line;
+    }
     (start < end).then_some(start..end)
 }
 
 fn assigned(text: &[u8], name: Range<usize>) -> Option<(&'static str, Range<usize>)> {
+    const LINKS: [&str; 11] =
+        ["is", "es", "lautet", "for ", "to ", "on ", "für ", "de ", "para ", "value", "string "];
     static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r#"^(?:\\*["'`]\]?|\*\*|\[\d*\])?[ \t]*"#,
-            r#"(?:(?:: ?&?(?:'static )?\w+ |string )?(?::=|=>|[!=]?==?)|:(?:\*\*)?|>|is:? |value=|\(|\)?,|\) (?:or|\|\||\?\?))?[ \t]*"#,
+            r#"(?:(?:: ?&?(?:'static )?\w+ |string )?(?::=|=>|[!=]?==?)|:(?:\*\*)?|>|(?:(?:for|to|on|für|de|para) [^\n:=]{1,30} )?(?:is|ist|lautet|es|est):? |,?\s*["']?value["']?\s*[:=]|(?:\|\||\?\?)=?|\(|\)?,|\) (?:or|\|\||\?\?))?[ \t]*"#,
             r#"(?:\(?[bru@]?\\*(?:"""|\x27{3}|["'`]))?"#,
         ))
     });
-    let rest = after(text, name.end, 40);
+    let rest = after(text, name.end, 64);
     let is_flag = slice(text, &name).starts_with(b"-") || before(text, name.start, 4) == b"ENV ";
     // Nearly every mention in prose ends here, before any pattern runs.
     let next = rest.trim_ascii_start();
@@ -150,7 +170,7 @@ fn assigned(text: &[u8], name: Range<usize>) -> Option<(&'static str, Range<usiz
         .is_none_or(|byte| byte.is_ascii_alphanumeric() || b".;)".contains(byte) && !next.starts_with(b") "));
     let in_resource_name = before(text, name.start, 1) == b":" && rest.starts_with(b":");
     if in_resource_name
-        || goes_on && !is_long && !is_flag && !next.starts_with(b"is") && !next.starts_with(b"string ")
+        || goes_on && !is_long && !is_flag && !LINKS.iter().any(|link| next.starts_with(link.as_bytes()))
     {
         return None;
     }
@@ -158,7 +178,8 @@ fn assigned(text: &[u8], name: Range<usize>) -> Option<(&'static str, Range<usiz
     let separator = SEPARATOR.find(rest)?.as_bytes();
     let quote = separator.last().filter(|byte| b"\"'`".contains(byte) && separator.len() > 1);
     let signed = separator.iter().any(|byte| b":=>".contains(byte));
-    let spoken = separator.trim_ascii_start().starts_with(b"is");
+    let spoken = separator.trim_ascii_start().first().is_some_and(u8::is_ascii_alphabetic)
+        && separator.contains(&b' ');
     let quoted_pair = quote.is_some_and(|quote| *quote != b'`')
         && (!separator.contains(&b',') || b"\"'".contains(separator.first()?));
     if !(signed
@@ -170,17 +191,22 @@ fn assigned(text: &[u8], name: Range<usize>) -> Option<(&'static str, Range<usiz
     }
     let start = name.end + separator.len();
     let rest = after(text, start, LONGEST_VALUE);
+    let is_variable = separator == b"="
+        && !slice(text, &name).iter().any(u8::is_ascii_lowercase)
+        && !matches!(before(text, name.start, 1), b"&" | b"?" | b"(");
     let value = match quote {
         Some(quote) => rest.get(..memchr::memchr2(*quote, b'\n', rest)?)?,
+        None if is_variable => {
+            rest.split(|byte| byte.is_ascii_whitespace() || b"\"'\\;`".contains(byte)).next()?
+        }
         None => rest.get(..BARE_VALUE.leading(rest))?,
     };
-    let is_code = quote.is_none() && matches!(rest.get(value.len()), Some(b'(' | b'[' | b'{'));
+    let is_code = quote.is_none() && matches!(rest.get(BARE_VALUE.leading(rest)), Some(b'(' | b'[' | b'{'));
     let kept =
         value.iter().rposition(|byte| *byte != b'\\' && (quote.is_some() || !b".:?".contains(byte)))? + 1;
     let value = value.get(..kept)?;
     // In a file of settings or a command, a plain word after the name is the value itself.
-    let setting =
-        separator == b"=" && !slice(text, &name).iter().any(u8::is_ascii_lowercase) || is_flag && signed;
+    let setting = is_variable || is_flag && signed;
     let literal = signed && quote.is_some() || setting;
     let role = if signed || spoken || is_flag || quote.is_some() { role } else { Role::Key };
     (!is_code && fits(role, value, literal)).then_some((label(role), start..start + kept))
@@ -203,7 +229,7 @@ fn role(name: &[u8]) -> Option<Role> {
                 ),
                 None,
             ),
-            (r"(?:pass(?:word|wd|wort|phrase|code)?|pwd?|psswd|secret|ifre|parola|kennwort|contrase.{1,2}a|senha)(?:\d|value|prod)?$", Some(Role::Password)),
+            (r"(?:pass(?:word|wd|wort|phrase|code)?|pwd?|psswd|secret|ifre[mn]?i?z?|parola[mn]?|kennwort|contrase.{1,2}a|senha)(?:\d|value|prod)?$", Some(Role::Password)),
             (
                 concat!(
                     r"(?:token|credentials?|creds?|auth|authorization|(?:api|secret|access|private|priv|auth|signing|",
@@ -230,7 +256,7 @@ fn fits(role: Role, value: &[u8], literal: bool) -> bool {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"^(?:[*:@]*[A-Za-z_]+\d{0,2}(?:(?:\.|::|[_-])[A-Za-z_]+\d{0,3})+[?!]?|[A-Za-z]+(?:256|512|64|32|16|8)[A-Za-z]*",
-            r"|[\^~=v]*\d+(?:\.\d+)+\S*|\d{4}-\d\d-\d\d\S*|:.*)$",
+            r"|[\^~=v]*\d+(?:\.\d+)+\S*|\d{4}-\d\d-\d\d\S*|:.*|0x[0-9a-fA-F]{40}|(?i:[a-z_]*password)\d?|SHA\d+\S*)$",
         ))
     });
     static LOCATION: LazyLock<Regex> =
@@ -243,7 +269,9 @@ fn fits(role: Role, value: &[u8], literal: bool) -> bool {
     if LOCATION.is_match(value) {
         return false;
     }
-    if REFERENCE.is_match(value) && !(random && has(u8::is_ascii_digit)) {
+    let is_chosen =
+        literal && role == Role::Password && has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase);
+    if REFERENCE.is_match(value) && !((random || is_chosen) && has(u8::is_ascii_digit)) {
         return false;
     }
     match role {
@@ -281,7 +309,7 @@ fn is_label(value: &[u8]) -> bool {
 pub fn is_placeholder(value: &[u8]) -> bool {
     static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r"^\$[A-Z_][A-Z0-9_]*$|^\$[a-z_:]+$|^\$\d$|^%\w+%$|^%[sdv(]|^[<\[{(]|^__\w+__$|\$[{(]|\{\{|#\{|\{\w*\}|\.\.\.|\*\*\*|\xe2\x80[\xa2\xa6]",
+            r"^\$[A-Z_][A-Z0-9_]*$|^\$[a-z_:]+$|^\$\d$|^%\w+%$|^%[sdv(]|^<.*>|^\[.*\]|^\{.*\}|^\(.*\)$|^[<\[{(][A-Za-z_ -]*$|^__\w+__$|\$[{(]|\{\{|#\{|\{\w*\}|\.\.\.|\*\*\*|\xe2\x80[\xa2\xa6]",
             r"|(?i:xxxx|your|[_-]here$|example|placeholder|redacted|change[_-]?(?:me|it|this)|replace|dummy|sample|^insert|^fake|^todo",
             r"|^(?:my|the|some|a|new|old|test|db|user)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token|(?:api[_-]?)?key)$|^(?:null|none|nil|undefined|true|false|bar|x+)$)",
         ))

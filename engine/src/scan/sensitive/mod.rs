@@ -13,7 +13,7 @@ use regex::bytes::Regex;
 
 use super::reveal::Revealed;
 use super::runs::Class;
-use super::{Credentials, MAX_LAYERS, encoded, lossy, replace, slice};
+use super::{Credentials, MAX_LAYERS, before, encoded, lossy, replace, slice};
 
 /// Nothing that the built-in finders know is shorter.
 const SHORTEST: usize = 6;
@@ -83,7 +83,8 @@ impl Detector<'_> {
     pub fn find(&self, key: &str, text: &[u8]) -> Vec<Finding> {
         let mut found = Vec::new();
         if text.len() >= SHORTEST || !self.patterns.is_empty() {
-            self.search(key.as_bytes(), text, MAX_LAYERS, &mut found);
+            // Only its end names the value, and one long key may stand over many values.
+            self.search(before(key.as_bytes(), key.len(), 64), text, MAX_LAYERS, &mut found);
         }
         if found.len() > 1 {
             found.sort_by(|a, b| {

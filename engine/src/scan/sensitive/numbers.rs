@@ -8,7 +8,10 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::Kind;
+use crate::scan::runs::Class;
 use crate::scan::{after, before, pattern};
+
+static WORD: Class = Class::alphanumeric_and(b"");
 
 const MOST_DIGITS: usize = 19;
 const MOST_GROUPS: usize = 6;
@@ -37,6 +40,9 @@ pub fn find(key: &[u8], text: &[u8], report: &mut impl FnMut(Kind, &'static str,
         if let Some((kind, label, range)) = found.or_else(standalone) {
             at = at.max(range.end);
             report(kind, label, range);
+        } else if is_word_byte(text.get(at)) {
+            // Nothing starts within a word, and a hash holds many runs of digits.
+            at += WORD.leading(after(text, at, usize::MAX));
         }
     }
 }
@@ -113,10 +119,30 @@ enum Hint {
     Card,
     NationalId,
     Phone,
+    /// The id of something, which may be a person.
+    Id,
     /// An order, a run, a timestamp: something that is nobody's secret.
     Other,
     None,
 }
+
+static HINTS: LazyLock<[(Regex, Hint); 5]> = LazyLock::new(|| {
+    [
+        (r"card|kart|carte|tarjeta|cart.{1,2}o|credit|debit|visa|amex|maestro|\bcc|\bpan\b", Hint::Card),
+        (r"ssn|social.?sec|kimlik|tckn|\bt\.?c\b|turkish|national|citizen|identity|tax|\bcpf|\bdni", Hint::NationalId),
+        (r"phone|\btel|mobil|\bcell|\bfax|\bcall|whatsapp|\bgsm|\bsms", Hint::Phone),
+        (r"(?:(?:\b|_)ids?|(?-i:[a-z]I[dD]s?))(?:[ _-]?(?:number|no|is))*\W{0,6}$|[/_-]$", Hint::Id),
+        (
+            concat!(
+                r"(?:(?:\b|_)(?:ref|sku|ean|run|job|seq|at|ts|part|item|model)|order|invoice|tracking|ticket|serial|imei|isbn|",
+                r"time|stamp|snowflake|trace|transaction|size|bytes|count|total|amount|seed|nonce|offset|inode|version|build|",
+                r"sipari.{1,2}|bestell\w*|pedido|commande)(?:[ _-]?(?:number|num|no|nr|id|is))*\W{0,6}$",
+            ),
+            Hint::Other,
+        ),
+    ]
+    .map(|(source, hint)| (pattern(&format!("(?i){source}")), hint))
+});
 
 impl<'t> Number<'t> {
     fn read(key: &'t [u8], text: &'t [u8], start: usize) -> Option<Self> {
@@ -173,23 +199,15 @@ impl<'t> Number<'t> {
         })
     }
 
+    /// Whether the words before the number say that it is this. Most numbers have no such word near.
+    fn is_called(&self, hint: Hint) -> bool {
+        let is_near = |(words, _): &(Regex, Hint)| {
+            words.is_match(before(self.text, self.start, 48)) || self.start < 8 && words.is_match(self.key)
+        };
+        HINTS.iter().filter(|(_, own)| *own == hint).any(is_near) && self.hint() == hint
+    }
+
     fn hint(&self) -> Hint {
-        static HINTS: LazyLock<[(Regex, Hint); 4]> = LazyLock::new(|| {
-            [
-                (r"card|kart|carte|tarjeta|cart.{1,2}o|credit|debit|visa|amex|maestro|\bcc|\bpan\b", Hint::Card),
-                (r"ssn|social.?sec|kimlik|tckn|\bt\.?c\b|national|citizen|identity|tax|\bcpf|\bdni", Hint::NationalId),
-                (r"phone|\btel|mobil|\bcell|\bfax|\bcall|whatsapp|\bgsm|\bsms", Hint::Phone),
-                (
-                    concat!(
-                        r"(?:(?:\b|_)(?:ids?|ref|sku|ean|run|job|seq|at|ts)|(?-i:[a-z]I[dD]s?)|order|invoice|tracking|ticket|serial|imei|isbn|",
-                        r"time|stamp|snowflake|trace|transaction|size|bytes|count|total|amount|seed|nonce|offset|inode|version|build|",
-                        r"sipari.{1,2}|bestell\w*|pedido|commande)(?:[ _-]?(?:number|num|no|nr|id|is))*\W{0,6}$|[/_-]$",
-                    ),
-                    Hint::Other,
-                ),
-            ]
-            .map(|(source, hint)| (pattern(&format!("(?i){source}")), hint))
-        });
         let near = before(self.text, self.start, 48);
         let context = if self.start < 8 { [self.key, b" ", near].concat() } else { near.to_vec() };
         // The word that stands closest to the number decides.
@@ -197,11 +215,12 @@ impl<'t> Number<'t> {
         let mut ends: Vec<_> = ends.collect();
         ends.sort_by_key(|(word, _)| word.start());
         match ends.as_slice() {
-            [.., (named, hint), (other, Hint::Other)]
-                if other.start() <= named.end() + 1 && *hint == Hint::NationalId =>
+            [.., (named, hint), (id, Hint::Id)]
+                if id.start() <= named.end() + 1 && (*hint != Hint::Card || id.len() == 1) =>
             {
                 *hint
             }
+            [.., (_, Hint::Other), (_, Hint::Id)] => Hint::Other,
             [.., (_, hint)] => *hint,
             [] => Hint::None,
         }
@@ -231,24 +250,30 @@ impl<'t> Number<'t> {
         let in_a_table = matches!(
             before(self.text, self.start, 5),
             [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b' ']
-        );
+        ) || self.groups.get(layout.len() - 1).is_some_and(|(_, end)| {
+            self.text.get(*end) == Some(&separator) && self::digits(after(self.text, end + 1, 5)) == 4
+        });
+        if !(common || rare) || grouped && in_a_table {
+            return self.is_called(Hint::Card) && digits.iter().any(|digit| *digit != 0);
+        }
         match self.hint() {
             _ if digits.iter().all(|digit| Some(digit) == digits.first()) => false,
             Hint::Card => true,
-            Hint::Other | Hint::Phone => common && grouped && separator == b' ',
-            Hint::NationalId | Hint::None => {
-                (common || rare && (grouped || digits.len() != 12)) && !(grouped && in_a_table)
-            }
+            Hint::Id | Hint::Other | Hint::Phone => common && grouped && separator != b'.',
+            Hint::NationalId | Hint::None => common || grouped || digits.len() != 12,
         }
     }
 
     fn national_id(&self, digits: &[u8], layout: &[usize], separator: u8) -> Option<&'static str> {
-        let named = || self.hint() == Hint::NationalId;
+        let named = || self.is_called(Hint::NationalId);
         let unnamed = || {
             matches!(self.hint(), Hint::NationalId | Hint::None) && before(self.text, self.start, 1) != b"+"
         };
         match (layout, separator) {
-            ([3, 2, 4], b'-') if is_social_security(digits) && unnamed() => {
+            ([3, 2, 4], b'-')
+                if is_social_security(digits)
+                    && (unnamed() || self.hint() == Hint::Id && before(self.text, self.start, 1) != b"-") =>
+            {
                 Some("a US Social Security number")
             }
             ([3, 2, 4] | [9], _) if is_social_security(digits) && named() => {
@@ -283,14 +308,18 @@ impl<'t> Number<'t> {
             (b"+", [_, _]) if separator == b'.' => false,
             (b"+", _) => digits.len() >= 9 && digits.first() != Some(&0),
             (b"(", [2..=5, _, ..]) if separator == b')' => digits.len() >= 9,
-            (_, [3, 3, 4] | [1, 3, 3, 4] | [3, 3, 3, 4]) if separator != b' ' => self.hint() != Hint::Other,
+            (_, [3, 3, 4] | [1, 3, 3, 4] | [3, 3, 3, 4]) if separator != b' ' => {
+                !matches!(self.hint(), Hint::Id | Hint::Other)
+            }
             (_, [3..=5, 3..=4, 2..=4, ..] | [2, 2, 2, 2, 2] | [4..=5, 6..=8])
                 if matches!(digits, [0, 1..=9, ..]) =>
             {
                 let follows_digits = matches!(before(self.text, self.start, 2), [b'0'..=b'9', b' ']);
-                (10..=12).contains(&digits.len()) && !follows_digits && self.hint() != Hint::Other
+                (10..=12).contains(&digits.len())
+                    && !follows_digits
+                    && !matches!(self.hint(), Hint::Id | Hint::Other)
             }
-            _ => self.hint() == Hint::Phone,
+            _ => self.is_called(Hint::Phone),
         };
         is_phone.then_some(self.start - usize::from(sign == b"+" || sign == b"("))
     }

@@ -23,6 +23,9 @@ fn provider_tokens_are_found_by_shape() {
     {
         assert_eq!(kinds("", &format!("use {prefix}{RANDOM} now")), ["secret"], "{prefix}");
     }
+    for lead in ["x", "session_", "/dl/key-"] {
+        assert_eq!(mask(&format!("{lead}ghp_{RANDOM}")).replace(lead, ""), "[secret]");
+    }
     assert_eq!(mask(&format!("id=AKIA{}.", "Q7".repeat(8))), "id=[secret].");
     assert_eq!(mask(&format!("eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{RANDOM}")), "[secret]");
 }
@@ -41,6 +44,12 @@ fn named_secrets_are_masked_and_the_rest_is_kept() {
         "curl -s -u admin:§ localhost",
         "login --password § --verbose",
         "the password is §.",
+        "Das Passwort lautet §",
+        "Пароль от сервера: §",
+        "密码是§",
+        "the password for staging is §",
+        "- name: DB_PASSWORD\n  value: §",
+        "redis-cli -a § ping",
         "şifre: §",
     ] {
         let masked = mask(&template.replace('§', "Tr0ub4dor3x"));
@@ -50,7 +59,7 @@ fn named_secrets_are_masked_and_the_rest_is_kept() {
     assert_eq!(kinds("api_key", RANDOM), ["secret"]);
     let banner = |word| format!("-----{word} RSA PRIVATE KEY-----");
     let key = format!("{}\n{RANDOM}\n{RANDOM}\n{}", banner("BEGIN"), banner("END"));
-    assert_eq!(mask(&key), format!("{}\n[secret]{}", banner("BEGIN"), banner("END")));
+    assert_eq!(mask(&key), format!("{}\n[secret]\n{}", banner("BEGIN"), banner("END")));
 }
 
 #[test]
@@ -61,6 +70,9 @@ fn personal_data_is_validated() {
         ("3782-822463-10005", "card"),
         ("DE89 3704 0044 0532 0130 00", "iban"),
         ("to TR330006100519786457841326", "iban"),
+        ("Customer ID: 536-90-4399", "national_id"),
+        ("Turkish ID 10000000146", "national_id"),
+        ("card_4539578763621486", "card"),
         ("078-05-1120", "national_id"),
         ("ssn 078051120", "national_id"),
         ("TC kimlik no: 10000000146", "national_id"),
@@ -91,6 +103,9 @@ fn lookalikes_are_left_alone() {
         "the sk-learn-compatible-estimator-interface",
         "starts with -----BEGIN PRIVATE KEY----- and so on",
         "4242 4242 4242 4241",
+        "self.password = password2",
+        "mysql -e 'select 1' && find . -print",
+        "4242 4242 4242 4242 1234 5678",
         "1700000000004",
         "1212345678901234567",
         "order number 4242424242424242",
