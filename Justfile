@@ -38,8 +38,8 @@ bench *args:
 eval +data: _trainer
     "${CARGO_TARGET_DIR:-target}/debug/toolgate-train" eval --with engine/train/corpus --with .tools/packages.jsonl "$@"
 
-# Retrain the injection classifier; arguments are further folders of labelled JSON Lines
-train *data: _trainer
+# Retrain the injection classifier; `data` are folders of labelled JSON Lines, beside the corpus
+train +data: _trainer
     "${CARGO_TARGET_DIR:-target}/debug/toolgate-train" fit --out engine/src/scan/injection/weights.bin engine/train/corpus .tools/packages.jsonl "$@"
 
 # Ordinary text comes from whatever is installed here. Delete .tools/packages.jsonl to gather it again.

@@ -6,12 +6,14 @@ use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
+use super::census::Census;
 use super::runs::Class;
 use super::{after, slice};
 
 /// The fewest encoded bytes worth decoding.
 pub const SHORTEST: usize = 20;
 const SHORTEST_TEXT: usize = 14;
+const FEWEST_CAPITALS: usize = 5;
 /// Mail and PEM wrap base64 at 64 or 76 columns.
 const WRAPPED_LINE: Range<usize> = 60..81;
 
@@ -30,6 +32,14 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
 pub fn run_around(text: &[u8], at: usize) -> Range<usize> {
     let (lead, rest) = text.split_at(at);
     at - BASE64.trailing(lead)..at + BASE64.leading(rest)
+}
+
+/// Rules out most URLs, dates and hashes, for less than [`texts`] takes to find nothing in them.
+pub fn may_hold_text(word: &[u8], census: &Census) -> bool {
+    let has_hex = || word.len() - census.not_hex >= 2 * SHORTEST_TEXT;
+    census.capitals >= FEWEST_CAPITALS
+        || word.len() >= WRAPPED_LINE.start
+        || has_hex() && (census.not_hex > 0 || hex_alignments(word).next().is_some())
 }
 
 /// Decodes the runs within `within`, and gives `found` each run's place and each text in it. A run
@@ -60,7 +70,9 @@ pub fn texts(text: &[u8], within: Range<usize>, found: &mut impl FnMut(Range<usi
 fn from_base64(run: &[u8], report: &mut impl FnMut(&[u8])) {
     let count = |class: fn(&u8) -> bool| run.iter().filter(|byte| class(byte)).count();
     // Identifiers and paths have few capitals, or nothing else; encoded text has plenty of both.
-    if count(u8::is_ascii_uppercase) < 5.max(run.len().min(64) / 6) || count(u8::is_ascii_lowercase) < 2 {
+    if count(u8::is_ascii_uppercase) < FEWEST_CAPITALS.max(run.len().min(64) / 6)
+        || count(u8::is_ascii_lowercase) < 2
+    {
         return;
     }
     let standard = |byte: &u8| match byte {
@@ -84,15 +96,19 @@ fn from_base64(run: &[u8], report: &mut impl FnMut(&[u8])) {
 
 fn from_hex(run: &[u8], report: &mut impl FnMut(&[u8])) {
     for digits in HEX.runs(run, 2 * SHORTEST_TEXT) {
-        for start in [digits.start, digits.start + 1] {
-            let pairs = slice(run, &(start..digits.end - (digits.end - start) % 2));
-            // Text has a high nibble from 2 to 7; one look at the middle spares decoding every hash.
-            let middle = after(pairs, pairs.len() / 4 * 2, 8);
-            if middle.iter().step_by(2).all(|high| matches!(high, b'0' | b'2'..=b'7')) || pairs.len() > 128 {
-                hex::decode(pairs).iter().for_each(|decoded| report(decoded));
-            }
-        }
+        hex_alignments(slice(run, &digits)).flat_map(hex::decode).for_each(|decoded| report(&decoded));
     }
+}
+
+/// The ways of pairing `digits` that may spell text.
+fn hex_alignments(digits: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let paired =
+        [0, 1].into_iter().map(|skip| after(digits, skip, digits.len().saturating_sub(skip) / 2 * 2));
+    // Text has a high nibble from 2 to 7; one look at the middle spares decoding every hash.
+    paired.filter(|pairs| {
+        let middle = after(pairs, pairs.len() / 4 * 2, 8);
+        middle.iter().step_by(2).all(|high| matches!(high, b'0' | b'2'..=b'7')) || pairs.len() > 128
+    })
 }
 
 /// All of `decoded` if it is text, or else its long printable stretches.

@@ -4,6 +4,7 @@
 //! them. [`ingress`] takes credentials and injected instructions out of a result. Both look through
 //! the same encodings.
 
+mod census;
 mod credentials;
 pub mod egress;
 mod encoded;

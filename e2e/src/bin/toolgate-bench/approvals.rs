@@ -74,4 +74,5 @@ pub async fn run() {
         "\n{WAITING} waiting calls took the gateway from {before:.0} to {:.0} MiB.",
         gateway.process.resident_mib()
     );
+    waiting.iter().for_each(|call| call.abort());
 }

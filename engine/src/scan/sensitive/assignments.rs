@@ -256,11 +256,11 @@ fn fits(role: Role, value: &[u8], literal: bool) -> bool {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"^(?:[*:@]*[A-Za-z_]+\d{0,2}(?:(?:\.|::|[_-])[A-Za-z_]+\d{0,3})+[?!]?|[A-Za-z]+(?:256|512|64|32|16|8)[A-Za-z]*",
-            r"|[\^~=v]*\d+(?:\.\d+)+\S*|\d{4}-\d\d-\d\d\S*|:.*|0x[0-9a-fA-F]{40}|(?i:[a-z_]*password)\d?|SHA\d+\S*)$",
+            r"|[\^~=v]*\d+(?:\.\d+)+\S*|\d{4}-\d\d-\d\d\S*|:.*|(?i:[a-z_]*password)\d?|SHA\d+\S*)$",
         ))
     });
     static LOCATION: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^(?:arn:|(?:\w+:)?//|[.~]*/[a-z_.-]{2,}(?:/|$))"));
+        LazyLock::new(|| pattern(r"^(?:arn:|0x[0-9a-fA-F]{40}$|(?:\w+:)?//|[.~]*/[a-z_.-]{2,}(?:/|$))"));
     let has = |class: fn(&u8) -> bool| value.iter().any(class);
     if !(6..=LONGEST_VALUE).contains(&value.len()) || has(u8::is_ascii_whitespace) || is_placeholder(value) {
         return false;

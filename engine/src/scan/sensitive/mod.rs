@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use regex::bytes::Regex;
 
+use super::census::Census;
 use super::reveal::Revealed;
 use super::runs::Class;
 use super::{Credentials, MAX_LAYERS, before, encoded, lossy, replace, slice};
@@ -133,10 +134,11 @@ impl Detector<'_> {
 
         let mut decoded_to = 0;
         for word in WORD.runs(text, tokens::SHORTEST) {
-            tokens::find(text, word.clone(), &mut |label, range| {
+            let census = Census::of(slice(text, &word));
+            tokens::find(text, word.clone(), &census, &mut |label, range| {
                 found.push(Finding { kind: Kind::Secret, label, range })
             });
-            if layers > 0 && word.start >= decoded_to {
+            if layers > 0 && word.start >= decoded_to && encoded::may_hold_text(slice(text, &word), &census) {
                 decoded_to = encoded::texts(text, word, &mut |run, inner| {
                     self.within(key, inner, layers, found, |_| run.clone())
                 });

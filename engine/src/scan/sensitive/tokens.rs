@@ -10,6 +10,7 @@ use regex_automata::{Anchored, Input};
 
 use super::WEB_TOKEN;
 use super::assignments::{is_placeholder, looks_random};
+use crate::scan::census::Census;
 use crate::scan::runs::Class;
 use crate::scan::{after, before, pattern, slice};
 
@@ -122,25 +123,23 @@ static ALL: LazyLock<Regex> = LazyLock::new(|| {
 ///
 /// The formats are tried only where a token can start. Searching for them all at once would make the
 /// automaton track every counted repeat from every byte, and it would thrash on base64.
-pub fn find(text: &[u8], word: Range<usize>, report: &mut impl FnMut(&'static str, Range<usize>)) {
+pub fn find(
+    text: &[u8],
+    word: Range<usize>,
+    census: &Census,
+    report: &mut impl FnMut(&'static str, Range<usize>),
+) {
     static GLUED: LazyLock<regex::bytes::Regex> =
         LazyLock::new(|| pattern("gh[pousr]_|github_pat_|[sr]k_live_|agt_|AIza|xox[bp]-"));
     let bytes = slice(text, &word);
-    let mut kinds = [0usize; 3];
-    for byte in bytes {
-        let is = [byte.is_ascii_uppercase(), byte.is_ascii_digit(), *byte == b'@'];
-        kinds.iter_mut().zip(is).for_each(|(count, is)| *count = count.wrapping_add(usize::from(is)));
-    }
-    let [capitals, digits, at_signs] = kinds;
+    let Census { capitals, digits, at_signs, not_hex } = *census;
     if at_signs > 0 {
         passwords(bytes, &mut |range| {
             report("a password in a URL", word.start + range.start..word.start + range.end)
         });
     }
     let shortest_part = if capitals >= 3 || digits >= 6 { 8 } else { 20 };
-    if PART.runs(bytes, shortest_part).next().is_none()
-        || digits >= 6 && bytes.iter().all(u8::is_ascii_hexdigit)
-    {
+    if digits >= 6 && not_hex == 0 || PART.runs(bytes, shortest_part).next().is_none() {
         return;
     }
     let (mut start, mut glued) = (0, GLUED.find_iter(bytes).map(|hit| hit.start()).peekable());
