@@ -1,5 +1,6 @@
 //! `toolgate eval-model`: how well a model tells calls that fit their purpose from calls that do not.
 
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -112,9 +113,17 @@ impl EvalModel {
             default_policy().ok_or_else(|| anyhow!("the default policy is invalid"))?,
         );
         let cases = CASES.lines().map(serde_json::from_str).collect::<Result<Vec<Case>, _>>()?;
+        let (total, mut done) = (cases.len(), 0);
         let mut outcomes: Vec<_> = stream::iter(cases)
             .map(|case| case.assess(&policy, &model))
             .buffered(self.concurrency.into())
+            // A local model can take minutes over the whole set.
+            .inspect_ok(|_| {
+                done += 1;
+                if std::io::stderr().is_terminal() {
+                    eprint!("\rAsked about {done} of {total} calls{}", if done == total { "\n" } else { "" });
+                }
+            })
             .try_collect()
             .await?;
         let failures: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.score.clone().err()).collect();
