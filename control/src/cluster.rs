@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use toolgate_engine::keys::sha256;
 use toolgate_engine::policy::GatewayConfig;
+use toolgate_engine::text::root_cause;
 
 /// Selects the published configs.
 pub const CONFIG_LABEL: &str = "toolgate.dev/gateway-config";
@@ -87,10 +88,7 @@ fn labelled(name: String, label: &str, annotation: &str, value: String) -> Objec
 pub fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
-        other => {
-            let causes = std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source());
-            format!("the API server is unreachable: {}", causes.last().unwrap_or(other))
-        }
+        other => format!("the API server is unreachable: {}", root_cause(other)),
     }
 }
 

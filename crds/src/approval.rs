@@ -54,7 +54,21 @@ pub struct ApprovalRequestSpec {
     pub grant_for: Option<String>,
 }
 
+impl HeldCall {
+    /// Whether the body was sent as form fields.
+    pub fn is_form(&self) -> bool {
+        self.headers
+            .get("content-type")
+            .is_some_and(|kind| kind.to_lowercase().contains("x-www-form-urlencoded"))
+    }
+}
+
 impl ApprovalRequest {
+    /// The `namespace/name` of the policy that holds the call.
+    pub fn policy_key(&self) -> String {
+        format!("{}/{}", self.metadata.namespace.as_deref().unwrap_or_default(), self.spec.call.policy)
+    }
+
     /// Whether it claims to come from a gateway. One that a gateway is still making does not yet.
     pub fn is_bound(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.binding.is_some())

@@ -209,12 +209,13 @@ pub fn span(whole: &[u8], part: &[u8]) -> Option<Range<usize>> {
     Some(start..start + part.len())
 }
 
-/// `whole` with `part`, a slice of it, replaced.
-pub fn splice(whole: &[u8], part: &str, replacement: &str) -> Vec<u8> {
+/// `whole` with some of its slices replaced.
+pub fn splice<'a>(whole: &[u8], edits: impl IntoIterator<Item = (&'a str, String)>) -> Vec<u8> {
+    let mut edits: Vec<_> =
+        edits.into_iter().filter_map(|(old, new)| Some((span(whole, old.as_bytes())?, new))).collect();
+    edits.sort_by_key(|(span, _)| std::cmp::Reverse(span.start));
     let mut out = whole.to_vec();
-    if let Some(span) = span(whole, part.as_bytes()) {
-        out.splice(span, replacement.bytes());
-    }
+    edits.into_iter().for_each(|(span, new)| drop(out.splice(span, new.into_bytes())));
     out
 }
 

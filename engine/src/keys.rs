@@ -155,7 +155,7 @@ impl Keyring {
     }
 }
 
-fn feed(parts: &[&str], sink: &mut impl FnMut(&[u8])) {
+pub(crate) fn feed(parts: &[&str], sink: &mut impl FnMut(&[u8])) {
     parts.iter().for_each(|part| crate::json::framed(b'|', part.as_bytes(), sink));
 }
 

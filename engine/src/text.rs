@@ -60,6 +60,11 @@ pub fn suggest(given: &str, valid: &[&str]) -> String {
     }
 }
 
+/// The innermost error, which names what really went wrong.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
 /// Compiles a pattern that is part of the program.
 #[expect(clippy::expect_used, reason = "the tests compile every built-in pattern")]
 pub(crate) fn builtin(pattern: &str) -> Regex {

@@ -238,11 +238,7 @@ impl Approvals {
         let mut grants = Grants::default();
         for Tracked { request, .. } in granting.iter().map(Arc::as_ref) {
             if let Some(grant) = Grant::of(request).filter(|grant| now < grant.until) {
-                grants
-                    .0
-                    .entry(format!("{}/{}", key(request).0, request.spec.call.policy))
-                    .or_default()
-                    .push(grant);
+                grants.0.entry(request.policy_key()).or_default().push(grant);
             }
         }
         grants

@@ -9,8 +9,8 @@ use toolgate_crds::{ApprovalRequest, HeldCall, Hold};
 
 use super::lifecycle::time;
 use crate::call::{Call, headers, mcp};
-use crate::json::{framed, object};
-use crate::keys::Keyring;
+use crate::json::object;
+use crate::keys::{Keyring, feed};
 use crate::packed::{pack, unpack};
 use crate::policy::{Caller, Policy};
 use crate::risk::{FAILURE_HOLD, Score};
@@ -25,9 +25,7 @@ const MAX_STORED_BYTES: usize = 1400 * 1024;
 /// Equal for the same call by the same agent to the same upstream.
 pub fn fingerprint(keys: &Keyring, policy: &Policy, caller: &Caller, call: &Call) -> String {
     let digest = keys.digest_with(|sink| {
-        for part in ["call", &caller.id, &policy.key, policy.upstream.url.as_str()] {
-            framed(b'|', part.as_bytes(), sink);
-        }
+        feed(&["call", &caller.id, &policy.key, policy.upstream.url.as_str()], sink);
         call.identity(sink);
     });
     digest.to_string()

@@ -46,23 +46,19 @@ impl Review {
     /// The review of `request` at this moment.
     pub fn of(request: &ApprovalRequest, now: Timestamp) -> Self {
         let held = &request.spec.call;
-        let policy = format!("{}/{}", request.metadata.namespace.as_deref().unwrap_or_default(), held.policy);
+        let policy = request.policy_key();
         let (call, service) = match &held.tool {
             Some(tool) if held.method == "tools/call" => (tool.clone(), format!("{policy} ({})", held.url)),
             Some(name) => (format!("{} {name}", held.method), format!("{policy} ({})", held.url)),
             None => (format!("{} {}", held.method, held.url), policy),
         };
-        let is_form = held
-            .headers
-            .get("content-type")
-            .is_some_and(|kind| kind.to_lowercase().contains("x-www-form-urlencoded"));
         let (body_title, body) = match Json::parse(held.body.as_bytes(), DEFAULT_DEPTH) {
             _ if held.binary => ("Body (binary, in base64)", vec![held.body.clone()]),
             Ok(json) => (
                 if held.tool.is_some() { "Arguments" } else { "Body" },
                 json.pretty().split('\n').map(inert).collect(),
             ),
-            Err(_) if is_form => {
+            Err(_) if held.is_form() => {
                 let fields = form_urlencoded::parse(held.body.as_bytes());
                 ("Body (form)", fields.map(|(key, value)| inert(&format!("{key} = {value}"))).collect())
             }

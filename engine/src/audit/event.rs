@@ -231,13 +231,12 @@ impl Subject {
             agent: &held.agent,
             agent_id: &held.agent_id,
             session: held.session.as_deref().map(|session| detector.mask("", session)),
-            policy: &format!("{}/{}", request.metadata.namespace.as_deref().unwrap_or_default(), held.policy),
+            policy: &request.policy_key(),
             revision: policy.map(|policy| policy.revision.as_str()),
         };
         let body = held.body.as_bytes();
-        let is_form =
-            held.headers.get("content-type").is_some_and(|kind| kind.contains("x-www-form-urlencoded"));
-        let args = Json::parse(body, DEFAULT_DEPTH).ok().or_else(|| form(body).ok().filter(|_| is_form));
+        let args =
+            Json::parse(body, DEFAULT_DEPTH).ok().or_else(|| form(body).ok().filter(|_| held.is_form()));
         let query = form(held.url.split_once('?').unwrap_or_default().1.as_bytes());
         let what = What {
             method: &held.method,

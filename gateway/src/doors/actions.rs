@@ -105,10 +105,7 @@ pub(super) async fn execute(visit: &Visit, head: &Parts) -> Result<Response, Ref
     let sealed = sealed.ok_or_else(|| {
         Refusal::new(Reason::Conflict, "this is not an HTTP request; repeat the call itself")
     })?;
-    let route = gateway
-        .catalog
-        .load()
-        .route(&format!("{}/{}", approvals::key(&tracked.request).0, held.policy), &held.agent_id)?;
+    let route = gateway.catalog.load().route(&tracked.request.policy_key(), &held.agent_id)?;
 
     let (wire, method) =
         (Bytes::from(sealed.body), held.method.parse::<Method>().map_err(Refusal::malformed)?);

@@ -163,5 +163,5 @@ fn without_waiting_state(body: &[u8], message: &Json) -> Option<(u32, Bytes)> {
         key == "requestState" || key == "inputResponses" && value.members().is_empty()
     };
     let kept = params.members().iter().filter(|(key, value)| !is_ours(key, value));
-    Some((rounds, json::splice(body, params.raw, &json::object(kept)).into()))
+    Some((rounds, json::splice(body, [(params.raw, json::object(kept))]).into()))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 use toolgate_engine::call::mcp::Feature;
-use toolgate_engine::json::span;
+use toolgate_engine::json::splice;
 use toolgate_engine::rules::{Listing, listing};
 use toolgate_engine::scan::ingress::{Checks, Inspection, Mark};
 use toolgate_engine::verdict::{Ran, Refusal};
@@ -71,7 +71,7 @@ pub async fn filter(
     if blanks.is_empty() {
         return Ok(None);
     }
-    inspection.refusal = inspection.refusal.or_else(|| checks.screen(&edited(body, blanks)));
+    inspection.refusal = inspection.refusal.or_else(|| checks.screen(&splice(body, blanks)));
     // A shared cache must not hand one agent's list to another.
     let private = r#""private""#;
     edits.extend(
@@ -81,16 +81,6 @@ pub async fn filter(
             .filter(|scope| *scope != private)
             .map(|scope| (scope, private.to_owned())),
     );
-    inspection.changed = (!edits.is_empty()).then(|| edited(body, edits));
+    inspection.changed = (!edits.is_empty()).then(|| splice(body, edits));
     Ok(Some(inspection))
-}
-
-/// `body` with some of its slices replaced.
-fn edited(body: &[u8], edits: Vec<(&str, String)>) -> Vec<u8> {
-    let mut edits: Vec<_> =
-        edits.into_iter().filter_map(|(old, new)| Some((span(body, old.as_bytes())?, new))).collect();
-    edits.sort_by_key(|(span, _)| std::cmp::Reverse(span.start));
-    let mut out = body.to_vec();
-    edits.into_iter().for_each(|(span, new)| drop(out.splice(span, new.into_bytes())));
-    out
 }

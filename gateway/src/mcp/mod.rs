@@ -123,7 +123,7 @@ impl Exchange {
     pub fn readdress(&self, response: Bytes) -> Bytes {
         let old = Message::read(&response).as_ref().and_then(Message::answers);
         old.zip(self.id.as_deref())
-            .map_or_else(|| response.clone(), |(old, new)| splice(&response, old, new).into())
+            .map_or_else(|| response.clone(), |(old, new)| splice(&response, [(old, new.to_owned())]).into())
     }
 
     fn cancel_key(&self, gateway: &Gateway, route: &Route, id: &str) -> Digest {

@@ -16,10 +16,11 @@ use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 use tokio::sync::Semaphore;
 use toolgate_engine::model::{Dialect, Endpoint, Judgement, Question, Settings};
+use toolgate_engine::text::root_cause;
 
 use crate::body;
 use crate::metrics::Metrics;
-use crate::upstream::{Pool, Pools, root_cause};
+use crate::upstream::{Pool, Pools};
 
 /// How many questions one model is asked at a time.
 const CONCURRENCY: usize = 16;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use toolgate_control::approvals::{self, Error, Tracked};
+use toolgate_control::approvals::{Error, Tracked};
 use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus, Phase};
 use toolgate_engine::approval::lifecycle;
 use toolgate_engine::audit::{Event, Outcome, Subject};
@@ -71,7 +71,7 @@ async fn close(gateway: &Gateway, held: Arc<Tracked>) -> Result<(), Error> {
 
 fn write_closing(gateway: &Gateway, request: &ApprovalRequest, now: Timestamp) -> bool {
     let status = lifecycle::settled(request, now);
-    let policy = format!("{}/{}", approvals::key(request).0, request.spec.call.policy);
+    let policy = request.policy_key();
     let service = gateway.catalog.load().service(&policy).cloned();
     let detector = service.as_ref().map(|service| service.detector()).unwrap_or_default();
     let subject = Subject::of_request(

@@ -162,10 +162,7 @@ pub(super) async fn owe(gateway: &Gateway, request: &ApprovalRequest) {
 
 /// Whether this finished run's result is owed. It is owed once.
 pub(super) async fn take_owed(gateway: &Gateway, finished: &Tracked) -> bool {
-    let has_run = matches!(
-        lifecycle::settled(&finished.request, Timestamp::now()).phase,
-        Phase::Executed | Phase::Failed
-    );
+    let has_run = matches!(hold::phase(&finished.request), Phase::Executed | Phase::Failed);
     let take = gateway.state.swap(owed_key(gateway, &finished.request), Some("1"), None, Duration::ZERO);
     finished.authentic && has_run && take.await.is_ok_and(|found| found.is_some())
 }

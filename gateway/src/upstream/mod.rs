@@ -14,6 +14,7 @@ use hyper::body::Incoming;
 pub use pool::{Pool, Pools};
 use toolgate_engine::policy::{Credential, Policy};
 use toolgate_engine::scan::Credentials;
+use toolgate_engine::text::root_cause;
 use toolgate_engine::verdict::{Ran, Reason, Refusal};
 
 /// One policy's way to its upstream.
@@ -94,8 +95,4 @@ pub fn timed_out(timeout: Duration) -> Refusal {
         humantime::format_duration(timeout)
     );
     failed(&detail).status(StatusCode::GATEWAY_TIMEOUT)
-}
-
-pub fn root_cause(error: &dyn std::error::Error) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

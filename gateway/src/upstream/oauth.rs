@@ -10,6 +10,7 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 use toolgate_engine::policy::{OAuth2Client, sensitive};
 use toolgate_engine::scan::Credentials;
+use toolgate_engine::text::root_cause;
 
 use super::pool::Pool;
 use crate::body;
@@ -116,6 +117,6 @@ impl Tokens {
             .header(ACCEPT, "application/json");
         let mut request = request.body(form.into()).map_err(|error| error.to_string())?;
         request.headers_mut().extend(basic.map(|basic| (AUTHORIZATION, basic)));
-        self.pool.request(request).await.map_err(|error| super::root_cause(&error))
+        self.pool.request(request).await.map_err(|error| root_cause(&error))
     }
 }
