@@ -1,0 +1,85 @@
+"""The cluster under test, and the commands of docs/install.md."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from steps import PATIENCE, ROOT, Failed, NotRun, run
+
+Json = dict[str, Any]
+
+SYSTEM = "toolgate-system"
+TIMEOUT = f"--timeout={PATIENCE}s"
+
+os.environ["KUBECONFIG"] = os.path.abspath(os.environ["TOOLGATE_TEST_KUBECONFIG"])
+# Helm lets these outrank the kubeconfig.
+for variable in [name for name in os.environ if name.startswith("HELM_KUBE")]:
+    del os.environ[variable]
+os.environ["REPOSITORY"], os.environ["TAG"] = os.environ["TOOLGATE_TEST_IMAGE"].rsplit(":", 1)
+
+
+def node_folder() -> Path:
+    if "TOOLGATE_TEST_NODE" not in os.environ:
+        raise NotRun("it needs the node of e2e/pods/node")
+    return Path(os.environ["TOOLGATE_TEST_NODE"])
+
+
+def processes(name: str) -> list[int]:
+    """The node's processes of this name. Its PID namespace shows no others."""
+    node_folder()
+    return [int(pid) for pid in run("busybox", "pidof", name).split()]
+
+
+def kubectl(namespace: str, *arguments: str | Path, stdin: str = "") -> str:
+    return run("kubectl", "-n", namespace, *arguments, stdin=stdin)
+
+
+def get(namespace: str, *what: str) -> Json:
+    found: Json = json.loads(kubectl(namespace, "get", *what, "-o", "json"))
+    return found
+
+
+def apply(namespace: str, *objects: Json) -> None:
+    listed = {"apiVersion": "v1", "kind": "List", "items": objects}
+    kubectl(namespace, "apply", "-f", "-", stdin=json.dumps(listed))
+
+
+def pods(component: str) -> list[Json]:
+    found = get(SYSTEM, "pods", "-l", f"app.kubernetes.io/component={component}")["items"]
+    return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
+
+
+def documented(heading: str, cwd: Path = ROOT) -> str:
+    """Runs the first shell block below a heading of the manual."""
+    page = (ROOT / "docs/install.md").read_text()
+    block = re.search(rf"^#+ {heading}\n.*?^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    if not block:
+        raise Failed(f"docs/install.md has no commands under {heading}")
+    return run("bash", "-euo", "pipefail", "-c", block[1], cwd=cwd)
+
+
+def policy(name: str, rules: list[Json], path: str = "/cgi-bin/api", **spec: object) -> Json:
+    """A policy for the example's agent and API."""
+    upstream = {"protocol": "HTTP", "url": f"http://orders.shop.svc:8080{path}"}
+    return {
+        "apiVersion": "toolgate.dev/v1alpha1",
+        "kind": "GatePolicy",
+        "metadata": {"name": name},
+        "spec": {"upstream": upstream, "agents": [{"serviceAccount": "shop/agent"}], "rules": rules, **spec},
+    }
+
+
+def agent_token() -> str:
+    return kubectl("shop", "create", "token", "agent", "--audience=toolgate").strip()
+
+
+def describe() -> None:
+    """Prints what helps to explain a failure."""
+    logs = ["logs", "-l", "app.kubernetes.io/name=toolgate", "--prefix", "--tail=20", "--ignore-errors"]
+    for command in (["get", "pods,gatepolicies", "-A"], ["events", "--types=Warning"], logs):
+        try:
+            print(kubectl(SYSTEM, *command, "--request-timeout=20s"), flush=True)
+        except Failed as failure:
+            print(failure, flush=True)
