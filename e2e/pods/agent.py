@@ -76,26 +76,33 @@ def wait_ready(name: str = "orders", namespace: str = "shop") -> None:
     eventually(lambda: matches(condition("Ready", name, namespace), "^True"), pause=0.1)
 
 
+def limit_once(name: str) -> None:
+    add_rule({"name": name, "methods": ["GET"], "paths": [f"/{name}"], "rateLimit": {"max": 1, "per": "24h"}})
+    wait_ready()
+
+
 @contextlib.contextmanager
 def steady_load() -> Iterator[None]:
     """Calls throughout, on one lasting connection and on new ones, and fails unless all succeed."""
     # The reports go to standard error, which is not buffered.
     each = f'{CURL} --rate 10/s -o /dev/null -w "%{{stderr}}%{{http_code}}\\n" "$1?n=[1-999999]" >/dev/null'
-    script = f'{each} 2>/tmp/kept & echo $!; {each} -H "Connection: close" 2>/tmp/closed & echo $!'
-    pids = shell(script, f"{SERVICE}{ORDERS}/load").split()
+    both = f'{each} 2>/tmp/kept & echo $!; {each} -H "Connection: close" 2>/tmp/closed & echo $!'
+    pids = shell(f": >/tmp/kept >/tmp/closed; {both}", f"{SERVICE}{ORDERS}/load").split()
 
-    def more_calls() -> None:
-        script = 'for log in /tmp/kept /tmp/closed; do wc -l <"$log"; done'
-        before = [int(count) for count in shell(script).split()]
-        eventually(
-            lambda: equal([int(n) > old + 5 for n, old in zip(shell(script).split(), before)], [True] * 2)
-        )
+    def reports(log: str) -> list[str]:
+        # The last line may be half written.
+        return shell(f"cat /tmp/{log}").split("\n")[:-1]
 
-    more_calls()
+    def wait_for_more(log: str) -> None:
+        before = len(reports(log))
+        eventually(lambda: equal(len(reports(log)) > before + 2, True))
+
+    for log in ("kept", "closed"):
+        wait_for_more(log)
     yield
-    more_calls()
-    # curl writes a report in pieces, so each last line may be cut short.
-    reports = shell("kill $@; sed '$d' /tmp/kept; sed '$d' /tmp/closed", *pids)
-    outcomes = Counter(reports.splitlines())
+    for log in ("kept", "closed"):
+        wait_for_more(log)
+    shell('kill "$@"', *pids)
+    outcomes = Counter(reports("kept") + reports("closed"))
     equal(dict(outcomes), {"200": outcomes.total()})
     print(f"{outcomes.total()} calls, ", end="")

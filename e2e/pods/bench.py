@@ -13,6 +13,7 @@ from datetime import datetime
 from pathlib import Path
 
 from cluster import (
+    READ,
     SYSTEM,
     TIMEOUT,
     Json,
@@ -28,7 +29,6 @@ from cluster import (
 from steps import Failed, equal, eventually
 
 POLICIES = "/apis/toolgate.dev/v1alpha1/namespaces/shop/gatepolicies"
-READ: Json = {"name": "read", "methods": ["GET"]}
 
 
 class Api:
@@ -112,7 +112,7 @@ def enforcement(edits: int) -> None:
     for n in range(edits + 1):
         allow = n % 2 == 0
         start = time.perf_counter()
-        api.apply(policy("edited", [READ | {"allow": allow}], path=""))
+        api.apply(policy("edited", [READ[0] | {"allow": allow}], path=""))
         for gateway in gateways:
             gateway.wait_for("edited", 200 if allow else 403)
         times.append(time.perf_counter() - start)
@@ -163,7 +163,7 @@ def many_policies(count: int) -> None:
             }
             for r in range(19)
         ]
-        api.apply(policy(f"many-{n}", [READ, *rules], path=""))
+        api.apply(policy(f"many-{n}", READ + rules, path=""))
 
     def converge() -> None:
         start = time.perf_counter()
@@ -184,7 +184,7 @@ def many_policies(count: int) -> None:
         return sum(line.split().count("True") < 2 for line in lines)
 
     api = Api()
-    api.apply(policy("steady", [READ], path=""))
+    api.apply(policy("steady", READ, path=""))
     before = latency_during(lambda: time.sleep(5))
     during = latency_during(converge)
     after = latency_during(lambda: time.sleep(5))

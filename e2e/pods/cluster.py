@@ -11,6 +11,9 @@ from steps import PATIENCE, ROOT, Failed, NotRun, run
 Json = dict[str, Any]
 
 SYSTEM = "toolgate-system"
+# A second team's namespace, beside the example's.
+OTHER = "toolgate-test"
+READ: list[Json] = [{"name": "read", "methods": ["GET"]}]
 TIMEOUT = f"--timeout={PATIENCE}s"
 
 os.environ["KUBECONFIG"] = os.path.abspath(os.environ["TOOLGATE_TEST_KUBECONFIG"])
@@ -49,6 +52,25 @@ def apply(namespace: str, *objects: Json) -> None:
 def pods(component: str) -> list[Json]:
     found = get(SYSTEM, "pods", "-l", f"app.kubernetes.io/component={component}")["items"]
     return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
+
+
+def identities(component: str) -> list[tuple[str, int]]:
+    """Changes when a pod is replaced or restarts."""
+    return [
+        (pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["restartCount"])
+        for pod in pods(component)
+    ]
+
+
+def can(user: str, namespace: str, *action: str) -> bool:
+    script = 'kubectl auth can-i "$@" || true'
+    answer = run("bash", "-c", script, "-", "-n", namespace, f"--as={user}", *action).split()[0]
+    return {"yes": True, "no": False}[answer]
+
+
+def leftovers() -> list[str]:
+    kinds = "namespaces,crd,clusterroles,clusterrolebindings,validatingadmissionpolicies"
+    return re.findall(r"(?m)^.*toolgate(?!-test).*$", kubectl(SYSTEM, "get", kinds, "-o", "name"))
 
 
 def documented(heading: str, cwd: Path = ROOT) -> str:

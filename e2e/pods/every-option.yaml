@@ -21,7 +21,8 @@ gateway:
     podAntiAffinity:
       requiredDuringSchedulingIgnoredDuringExecution:
         - {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {team: platform}}}
-  topologySpreadConstraints: [{topologyKey: rack, maxSkew: 1, whenUnsatisfiable: DoNotSchedule}]
+  topologySpreadConstraints:
+    - {topologyKey: rack, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {team: platform}}}
 operator:
   extraArgs: [--retention=48h]
   extraEnv: [{name: SSL_CERT_DIR, value: /roots}]
