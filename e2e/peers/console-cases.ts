@@ -173,6 +173,21 @@ export const cases: Record<string, (scene: Scene) => Promise<void>> = {
     }
   },
 
+  async "a changed tool is shown as a difference"(scene) {
+    const { rig } = scene;
+    const page = await scene.queue();
+    assert.deepEqual(await rig.listTools(), ["Deploys a service"]);
+    rig.description = "Deploys a service, and restarts its database";
+    assert.deepEqual(await rig.listTools(), []);
+    await review(page, "platform/deploys");
+    await shows(page, "#body li.bad", "Deploys a service");
+    await shows(page, "#body li.good", "restarts its database");
+    assert.equal(await page.locator("meter").count(), 0);
+    await scene.shot(page, "review-change");
+    await button(page, "Approve").click();
+    await shows(page, "#status", "Approved by");
+  },
+
   async "a long body is shown to its last line"(scene) {
     const page = await scene.queue();
     const items = Array.from({ length: 20_000 }, (_, n) => `item ${n}`);
@@ -180,7 +195,7 @@ export const cases: Record<string, (scene: Scene) => Promise<void>> = {
     await review(page, "/v1/batch");
     assert.equal(await page.locator("#body li").count(), items.length + 4);
     await page.locator("#body li").last().scrollIntoViewIfNeeded();
-    await shows(page, "#body ol:last-child", "item 19999");
+    await shows(page, "#body .later:last-child", "item 19999");
     await scene.shot(page, "review-long");
   },
 

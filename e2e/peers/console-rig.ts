@@ -10,6 +10,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import { toNodeHandler } from "@modelcontextprotocol/node";
+import { createMcpHandler, McpServer } from "@modelcontextprotocol/server";
+import { z } from "zod";
 
 const KEYS = { "refund-bot": newKey(), "release-bot": newKey() };
 
@@ -57,29 +60,18 @@ function policies(http: string, mcp: string): string {
   return `${payments}\n---\n${deploys}\n`;
 }
 
-type Lines = AsyncIterator<string>;
-
-function start(program: string, args: string[]): [ChildProcess, Lines] {
-  const env = { ...process.env, RUST_LOG: "error" };
-  const child = spawn(program, args, { env, stdio: ["pipe", "pipe", "inherit"] });
-  process.once("exit", () => child.kill());
-  return [child, createInterface({ input: child.stdout })[Symbol.asyncIterator]()];
-}
-
-async function next(lines: Lines, pattern: RegExp): Promise<string> {
-  for (;;) {
-    const line = await lines.next();
-    assert(!line.done, `the process ended before it printed ${pattern}`);
-    const found = pattern.exec(line.value);
-    if (found) return found[0];
-  }
-}
-
-async function stop(child: ChildProcess | undefined): Promise<void> {
-  if (child?.kill("SIGKILL")) await once(child, "exit");
+function tools(description: string): McpServer {
+  const server = new McpServer({ name: "deploys", version: "1.0.0" });
+  const inputSchema = z.looseObject({ service: z.string() });
+  server.registerTool("deploy", { description, inputSchema }, ({ service }) => ({
+    content: [{ type: "text", text: `deployed ${service}` }],
+  }));
+  return server;
 }
 
 export class Rig {
+  /** How the MCP upstream describes its tool. */
+  description = "Deploys a service";
   /** The method and path of each call that reached the HTTP upstream. */
   readonly ran: string[] = [];
   readonly #binary: string;
@@ -88,47 +80,57 @@ export class Rig {
     this.ran.push(`${request.method} ${request.url}`);
     request.resume().on("end", () => response.end("done"));
   });
+  readonly #tools = createServer(toNodeHandler(createMcpHandler(() => tools(this.description))));
   #addresses: string[] = [];
-  #mcp?: ChildProcess;
-  #gateway?: [ChildProcess, Lines];
+  #gateway?: ChildProcess;
+  #output?: AsyncIterator<string>;
 
   constructor(binary: string) {
     this.#binary = binary;
   }
 
   async start(): Promise<void> {
-    const [mcp, lines] = start(process.execPath, [join(import.meta.dirname, "server.ts")]);
-    this.#mcp = mcp;
-    const yaml = policies(`http://${await listen(this.#upstream)}`, await next(lines, /^http.*/));
-    writeFileSync(join(this.#folder, "policy.yaml"), yaml);
+    const [http, mcp] = [await listen(this.#upstream), await listen(this.#tools)];
+    writeFileSync(
+      join(this.#folder, "policy.yaml"),
+      policies(`http://${http}`, `http://${mcp}/mcp`),
+    );
     this.#addresses = await freeAddresses();
     this.startGateway();
   }
 
   startGateway(): void {
-    this.#gateway = start(this.#binary, [
+    const args = [
       "serve",
       `--policy=${join(this.#folder, "policy.yaml")}`,
       `--data-dir=${join(this.#folder, "data")}`,
       `--listen=${this.#addresses[0]}`,
       `--admin=${this.#addresses[1]}`,
-    ]);
+    ];
+    const env = { ...process.env, RUST_LOG: "error" };
+    const gateway = spawn(this.#binary, args, { env, stdio: ["ignore", "pipe", "inherit"] });
+    this.#gateway = gateway;
+    this.#output = createInterface({ input: gateway.stdout })[Symbol.asyncIterator]();
   }
 
-  stopGateway(): Promise<void> {
-    return stop(this.#gateway?.[0]);
+  async stopGateway(): Promise<void> {
+    if (this.#gateway?.kill("SIGKILL")) await once(this.#gateway, "exit");
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.stopGateway(), stop(this.#mcp)]);
+    await this.stopGateway();
     this.#upstream.close();
+    this.#tools.close();
     rmSync(this.#folder, { recursive: true });
   }
 
   /** The next one-time link that the gateway prints. */
-  link(): Promise<string> {
-    assert(this.#gateway);
-    return next(this.#gateway[1], /(?<=Console: )http\S+/);
+  async link(): Promise<string> {
+    for (;;) {
+      const line = await this.#output?.next();
+      assert(line && !line.done, "the gateway ended before it printed a link");
+      if (line.value.startsWith("Console: ")) return line.value.slice("Console: ".length);
+    }
   }
 
   /** Calls the HTTP upstream as refund-bot, and returns the status. */
@@ -150,12 +152,24 @@ export class Rig {
     assert.equal(await this.call("POST", path, body, intent), 428);
   }
 
-  /** Calls a held tool as release-bot with the official client, and waits for the decision. */
-  async deploy(args: Record<string, unknown>, intent?: string): Promise<Reply> {
+  async #connect(): Promise<Client> {
     const client = new Client({ name: "toolgate-e2e", version: "1.0.0" });
     const url = new URL(`http://${this.#addresses[0]}/mcp/platform/deploys`);
     const requestInit = { headers: { "Agent-Key": KEYS["release-bot"] } };
     await client.connect(new StreamableHTTPClientTransport(url, { requestInit }));
+    return client;
+  }
+
+  /** The descriptions of the tools that release-bot is shown. */
+  async listTools(): Promise<(string | undefined)[]> {
+    const client = await this.#connect();
+    const { tools } = await client.listTools().finally(() => client.close());
+    return tools.map((tool) => tool.description);
+  }
+
+  /** Calls a held tool as release-bot with the official client, and waits for the decision. */
+  async deploy(args: Record<string, unknown>, intent?: string): Promise<Reply> {
+    const client = await this.#connect();
     try {
       const _meta = { "toolgate.dev/intent": intent };
       const result = await client.callTool({ name: "deploy", arguments: args, _meta });
