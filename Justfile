@@ -21,10 +21,12 @@ lint-scripts:
     git grep --untracked -nIE '^#!.*[/ ](ba)?sh( |$)' | awk -F: '$2 == 1 { print $1 }' | xargs shellcheck
     cd e2e/peers && node_modules/.bin/biome ci --error-on-warnings . && node_modules/.bin/tsc --noEmit
     cd e2e/peers && ruff format --check client.py && ruff check client.py && mypy --strict client.py
+    cd e2e/peers/transparency && ruff format --check . && ruff check . && mypy --strict *.py
+    e2e/monitoring/check
     cd e2e/bench && ruff format --check race.py && ruff check race.py && mypy --strict race.py
     cd e2e/model && ruff format --check to_gguf.py && ruff check to_gguf.py && mypy --strict --ignore-missing-imports to_gguf.py
 
-# Regenerate the CRDs from the Rust types; arguments go to `cargo build`
+# Regenerate the CRDs, their copy in the chart, the schema and the reference; arguments go to `cargo build`
 manifests *args:
     cargo build --workspace --example generate "$@"
     "${CARGO_TARGET_DIR:-target}/debug/examples/generate"

@@ -1,13 +1,18 @@
 //! The commands behind the `toolgate` and `kubectl-approve` binaries.
 
 pub mod approve;
+pub mod audit;
+pub mod authoring;
+mod console;
 pub mod demo;
 pub mod eval_model;
 pub mod keygen;
+mod kubeconfig;
 mod model;
 pub mod scan;
 pub mod serve;
 mod style;
+pub mod suspend;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;

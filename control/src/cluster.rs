@@ -3,48 +3,114 @@
 //! The operator publishes one labelled Secret per policy. Each gateway keeps a Lease that lists the
 //! revisions it runs.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use futures_util::{Stream, StreamExt};
-use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ObjectMeta, PatchParams};
-use kube::runtime::reflector::{self, Store};
+use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use toolgate_engine::keys::sha256;
 use toolgate_engine::policy::GatewayConfig;
 use toolgate_engine::text::root_cause;
 
+/// Where the documentation installs Toolgate.
+pub const USUAL_NAMESPACE: &str = "toolgate-system";
 /// Selects the published configs.
 pub const CONFIG_LABEL: &str = "toolgate.dev/gateway-config";
-/// Selects the gateways' reports.
-pub const GATEWAY_LABEL: &str = "toolgate.dev/gateway";
-/// How often a gateway renews its report. It counts for three times as long.
-pub const REPORT_EVERY: Duration = Duration::from_secs(10);
 
 const CONFIG_KEY: &str = "config.json";
 const POLICY_ANNOTATION: &str = "toolgate.dev/policy";
-const REVISIONS_ANNOTATION: &str = "toolgate.dev/revisions";
 
-/// The revision of each policy, by `namespace/name`.
-pub type Revisions = BTreeMap<String, String>;
+/// What the operator and the gateways are both told about their cluster.
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Installation {
+    /// The namespace that Toolgate is installed in [default: that of the pod or the kubeconfig]
+    #[arg(long, env = "TOOLGATE_NAMESPACE")]
+    namespace: Option<String>,
+    /// The only other namespaces to watch, separated by commas [default: all]
+    #[arg(long, value_name = "LIST", env = "TOOLGATE_WATCH_NAMESPACES", value_delimiter = ',')]
+    watch_namespaces: Vec<String>,
+    /// The Secret with the sealing and signing keys; the operator creates it if it is absent
+    #[arg(long, value_name = "NAME", env = "TOOLGATE_KEYS_SECRET", default_value = "toolgate-keys")]
+    pub keys_secret: String,
+    /// What this process is called in its Lease [default: a random name]
+    #[arg(long, value_name = "NAME", env = "POD_NAME")]
+    pod_name: Option<String>,
+}
+
+/// A connection to the cluster that Toolgate is installed in.
+#[derive(Clone)]
+pub struct Home {
+    /// The client.
+    pub client: Client,
+    /// The install namespace.
+    pub namespace: String,
+    /// The namespaces to watch; with none, all.
+    pub watched: Vec<String>,
+    /// This process.
+    pub identity: String,
+}
+
+impl Installation {
+    /// `program` starts the name of a process that is not in a pod.
+    pub async fn connect(&self, program: &str) -> anyhow::Result<Home> {
+        let client = anyhow::Context::context(Client::try_default().await, "cannot find a cluster")?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
+        let listed =
+            self.watch_namespaces.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
+        let mut watched: Vec<_> = listed.collect();
+        watched.extend((!watched.is_empty()).then(|| namespace.clone()));
+        watched.sort();
+        watched.dedup();
+        let identity =
+            self.pod_name.clone().unwrap_or_else(|| format!("{program}-{:08x}", rand::random::<u32>()));
+        Ok(Home { client, namespace, watched, identity })
+    }
+}
+
+impl Home {
+    /// The objects of a kind in the install namespace.
+    pub fn own<K: Resource<Scope = NamespaceResourceScope, DynamicType: Default>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+}
+
+/// One way in for each namespace, or with none, one for all. `within` makes each of the first kind.
+pub fn scopes<K: Resource>(
+    client: &Client,
+    namespaces: &[String],
+    kind: &K::DynamicType,
+    within: fn(Client, &str, &K::DynamicType) -> Api<K>,
+) -> Vec<Api<K>> {
+    match namespaces {
+        [] => vec![Api::all_with(client.clone(), kind)],
+        _ => namespaces.iter().map(|namespace| within(client.clone(), namespace, kind)).collect(),
+    }
+}
 
 /// For server-side apply.
 pub fn owned() -> PatchParams {
     PatchParams::apply("toolgate").force()
 }
 
+/// Sixteen hex digits that stand for a longer name.
+pub fn short_id(name: &str) -> String {
+    hex::encode(sha256(name.as_bytes()).first_chunk::<8>().copied().unwrap_or_default())
+}
+
 /// The name of the Secret that holds the config of the policy `namespace/name`.
 pub fn config_name(policy: &str) -> String {
-    let digest = sha256(policy.as_bytes());
-    format!("toolgate-config-{:016x}", u64::from_be_bytes(digest.first_chunk().copied().unwrap_or_default()))
+    format!("toolgate-config-{}", short_id(policy))
 }
 
 /// The Secret that publishes a config.
@@ -61,21 +127,7 @@ pub fn read_config(secret: &Secret) -> (String, Result<GatewayConfig, String>) {
     (policy, GatewayConfig::decode(content.map_or(&[], |content| &content.0)))
 }
 
-/// A gateway's report.
-pub fn report(gateway: &str, revisions: &Revisions) -> serde_json::Result<Lease> {
-    let spec = LeaseSpec { renew_time: Some(MicroTime(Timestamp::now())), ..LeaseSpec::default() };
-    let metadata =
-        labelled(gateway.into(), GATEWAY_LABEL, REVISIONS_ANNOTATION, serde_json::to_string(revisions)?);
-    Ok(Lease { metadata, spec: Some(spec) })
-}
-
-/// What a report says, and until when it counts.
-pub fn read_report(lease: &Lease) -> Option<(Revisions, Timestamp)> {
-    let revisions = serde_json::from_str(lease.annotations().get(REVISIONS_ANNOTATION)?).ok()?;
-    Some((revisions, lease.spec.as_ref()?.renew_time.as_ref()?.0 + 3 * REPORT_EVERY))
-}
-
-fn labelled(name: String, label: &str, annotation: &str, value: String) -> ObjectMeta {
+pub(crate) fn labelled(name: String, label: &str, annotation: &str, value: String) -> ObjectMeta {
     ObjectMeta {
         name: Some(name),
         labels: Some([(label.into(), "true".into())].into()),
@@ -126,24 +178,43 @@ where
     })
 }
 
-/// A copy of some objects that keeps itself current and signals `changed`. It is answered once whole.
-pub async fn mirror<K>(
-    api: Api<K>,
-    kind: K::DynamicType,
-    label: Option<&str>,
-    changed: watch::Sender<()>,
-) -> anyhow::Result<Store<K>>
+/// A copy of some objects that keeps itself current.
+pub struct Mirror<K: Resource<DynamicType: Eq + Hash> + 'static>(Vec<Store<K>>);
+
+impl<K> Mirror<K>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
-    K::DynamicType: Eq + std::hash::Hash + Clone + Send + Sync,
+    K::DynamicType: Eq + Hash + Clone + Send + Sync,
 {
-    let mut writer = reflector::store::Writer::new(kind);
-    let store = writer.as_reader();
-    tokio::spawn(changes(api, label).for_each(move |event| {
-        writer.apply_watcher_event(&event.modify(|object| object.meta_mut().managed_fields = None));
-        changed.send_replace(());
-        std::future::ready(())
-    }));
-    store.wait_until_ready().await?;
-    Ok(store)
+    /// Signals `changed` after each change. It is answered once whole.
+    pub async fn of(
+        scopes: Vec<Api<K>>,
+        kind: K::DynamicType,
+        label: Option<&str>,
+        changed: watch::Sender<()>,
+    ) -> anyhow::Result<Self> {
+        let follow = |api| {
+            let (mut writer, changed) = (reflector::store::Writer::new(kind.clone()), changed.clone());
+            let store = writer.as_reader();
+            tokio::spawn(changes(api, label).for_each(move |event: watcher::Event<K>| {
+                writer.apply_watcher_event(&event.modify(|object| object.meta_mut().managed_fields = None));
+                changed.send_replace(());
+                std::future::ready(())
+            }));
+            store
+        };
+        let stores: Vec<_> = scopes.into_iter().map(follow).collect();
+        try_join_all(stores.iter().map(Store::wait_until_ready)).await?;
+        Ok(Self(stores))
+    }
+
+    /// All of them.
+    pub fn state(&self) -> Vec<Arc<K>> {
+        self.0.iter().flat_map(Store::state).collect()
+    }
+
+    /// One of them.
+    pub fn get(&self, key: &ObjectRef<K>) -> Option<Arc<K>> {
+        self.0.iter().find_map(|store| store.get(key))
+    }
 }

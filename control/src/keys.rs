@@ -3,16 +3,16 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use toolgate_engine::keys::{Keyring, StoredKeys};
 
+use crate::cluster::describe;
 use crate::disk;
 
-const SECRET: &str = "toolgate-keys";
 const FILE: &str = "keys.json";
 
 fn generate() -> Result<Vec<u8>> {
@@ -33,35 +33,49 @@ pub fn in_folder(data: &Path) -> Result<Keyring> {
     load().with_context(|| format!("cannot use `{}`", path.display()))
 }
 
-/// The keys in the install namespace, which the operator makes if they are not there.
-pub async fn ensure_in_cluster(secrets: &Api<Secret>) -> Result<Keyring> {
+/// The keys in a data folder, if a standalone gateway has made them.
+pub fn kept_in(data: &Path) -> Result<Option<Keyring>> {
+    let path = data.join(FILE);
+    let load = || anyhow::Ok(disk::read(&path)?.map(|stored| Keyring::load(&stored)).transpose()?);
+    load().with_context(|| format!("cannot use `{}`", path.display()))
+}
+
+/// Creates a Secret with one key, unless one of that name exists.
+pub async fn ensure_secret(secrets: &Api<Secret>, name: &str, key: &str, value: Vec<u8>) -> Result<()> {
     let secret = Secret {
-        metadata: ObjectMeta { name: Some(SECRET.into()), ..ObjectMeta::default() },
-        data: Some([(FILE.into(), ByteString(generate()?))].into()),
+        metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() },
+        data: Some([(key.into(), ByteString(value))].into()),
         ..Secret::default()
     };
     match secrets.create(&PostParams::default(), &secret).await {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => {}
-        created => drop(created.with_context(|| format!("cannot create Secret `{SECRET}`"))?),
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        created => {
+            created.map(drop).map_err(|error| anyhow!("cannot create Secret `{name}`: {}", describe(&error)))
+        }
     }
-    await_in_cluster(secrets).await
+}
+
+/// The keys in the install namespace, which the operator makes if they are not there.
+pub async fn ensure_in_cluster(secrets: &Api<Secret>, name: &str) -> Result<Keyring> {
+    ensure_secret(secrets, name, FILE, generate()?).await?;
+    await_in_cluster(secrets, name).await
 }
 
 /// The keys in the install namespace, as soon as they are there.
-pub async fn await_in_cluster(secrets: &Api<Secret>) -> Result<Keyring> {
+pub async fn await_in_cluster(secrets: &Api<Secret>, name: &str) -> Result<Keyring> {
     let mut reported = String::new();
     loop {
-        let cause = match secrets.get(SECRET).await {
+        let cause = match secrets.get(name).await {
             Ok(secret) => {
                 let stored = secret.data.unwrap_or_default().remove(FILE);
                 return Ok(Keyring::load(
-                    &stored.with_context(|| format!("Secret `{SECRET}` has no key `{FILE}`"))?.0,
+                    &stored.with_context(|| format!("Secret `{name}` has no key `{FILE}`"))?.0,
                 )?);
             }
-            Err(error) => crate::cluster::describe(&error),
+            Err(error) => describe(&error),
         };
         if cause != reported {
-            tracing::warn!("waiting for the operator to create Secret `{SECRET}`: {cause}");
+            tracing::warn!("waiting for the operator to create Secret `{name}`: {cause}");
             reported = cause;
         }
         tokio::time::sleep(Duration::from_millis(250)).await;

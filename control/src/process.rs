@@ -1,21 +1,8 @@
-//! What every long-running binary sets up.
+//! Signals and the wall clock.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tracing_subscriber::EnvFilter;
-
-/// Logs to standard error, as JSON or for people. `RUST_LOG` replaces `level`.
-pub fn init_logging(json: bool, level: &str) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    if json {
-        logs.json().flatten_event(true).init();
-    } else {
-        logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).init();
-    }
-}
 
 /// Completes on Ctrl-C or SIGTERM.
 pub async fn termination() -> std::io::Result<()> {

@@ -23,10 +23,14 @@ spec:
     expression: request.userInfo.username
   - name: rbac
     expression: authorizer.group('toolgate.dev').resource('approvalrequests').namespace(request.namespace)
+  # The operator has checked such a decision against the policy's Slack approvers.
+  - name: relays
+    expression: variables.decides && object.spec.?decidedBy.orValue('').startsWith('slack:')
   # An empty list must not mean that nobody is checked.
   - name: groups
     expression: >-
-      !variables.decides ? [] : size(object.spec.call.reviewers) == 0 ? ['default'] : object.spec.call.reviewers
+      !variables.decides || variables.relays ? []
+      : size(object.spec.call.reviewers) == 0 ? ['default'] : object.spec.call.reviewers
   - name: lacksApprove
     expression: >-
       variables.user + ' may not decide this request: it needs the verb `approve` on approvalrequests in namespace '
@@ -49,6 +53,11 @@ spec:
   - expression: "!variables.writesStatus || variables.rbac.check('operate').allowed()"
     reason: Forbidden
     message: "only Toolgate writes the status: it takes the verb `operate` on approvalrequests. To decide, set spec.decision"
+  # Administrators hold every verb, so it must be a ServiceAccount too.
+  - expression: >-
+      !variables.relays || variables.user.startsWith('system:serviceaccount:') && variables.rbac.check('relay').allowed()
+    reason: Forbidden
+    message: only the Toolgate operator records a decision as a Slack user
   - expression: "!variables.decides || object.spec.call.agentId != variables.user"
     reason: Forbidden
     message: "an agent cannot decide its own request: someone else must approve or deny it"
@@ -105,7 +114,7 @@ spec:
   # Should the CRD's limit grow, further groups must not go unchecked.
   - expression: size(variables.groups) <= 16
     message: a request with more than 16 reviewers groups cannot be decided
-  - expression: "!variables.decides || object.spec.?decidedBy.orValue('') == variables.user"
+  - expression: "!variables.decides || variables.relays || object.spec.?decidedBy.orValue('') == variables.user"
     messageExpression: >-
       'spec.decidedBy must be your own user name. Send: kubectl patch approvalrequest ' + request.name
       + ' -n ' + request.namespace + " --type merge -p '" + variables.patch.replace("'", "'\\''") + "'"

@@ -22,8 +22,8 @@ spec:
     messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object)).orValue({})).filter(k, !(k in [\"apiVersion\",\"kind\",\"metadata\",\"spec\",\"status\"]))[0]) + '` in the top level; it takes apiVersion, kind, metadata, spec, status'"
   - expression: >-
       size(dyn(optional.of(dyn(object.spec)).orValue({})).filter(k, !(k in
-      ["agents","approval","egress","failClosed","loop","mode","results","risk","rules","upstream"]))) == 0
-    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec)).orValue({})).filter(k, !(k in [\"agents\",\"approval\",\"egress\",\"failClosed\",\"loop\",\"mode\",\"results\",\"risk\",\"rules\",\"upstream\"]))[0]) + '` in spec; it takes agents, approval, egress, failClosed, loop, mode, results, risk, rules, upstream'"
+      ["agents","approval","baseline","egress","failClosed","flow","flowScope","loop","mode","results","risk","rules","tools","upstream"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec)).orValue({})).filter(k, !(k in [\"agents\",\"approval\",\"baseline\",\"egress\",\"failClosed\",\"flow\",\"flowScope\",\"loop\",\"mode\",\"results\",\"risk\",\"rules\",\"tools\",\"upstream\"]))[0]) + '` in spec; it takes agents, approval, baseline, egress, failClosed, flow, flowScope, loop, mode, results, risk, rules, tools, upstream'"
   - expression: >-
       size(dyn(optional.of(dyn(object.spec))[?'agents'].orValue([])).map(o,
       dyn(optional.of(dyn(o)).orValue({})).filter(k, !(k in
@@ -31,8 +31,11 @@ spec:
     messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'agents'].orValue([])).map(o, dyn(optional.of(dyn(o)).orValue({})).filter(k, !(k in [\"keySha256\",\"name\",\"serviceAccount\"]))).filter(u, size(u) > 0)[?0].orValue([])[0]) + '` in spec.agents[]; it takes keySha256, name, serviceAccount'"
   - expression: >-
       size(dyn(optional.of(dyn(object.spec))[?'approval'].orValue({})).filter(k, !(k
-      in ["maxGrant","maxPending","timeout","validFor","wait"]))) == 0
-    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'approval'].orValue({})).filter(k, !(k in [\"maxGrant\",\"maxPending\",\"timeout\",\"validFor\",\"wait\"]))[0]) + '` in spec.approval; it takes maxGrant, maxPending, timeout, validFor, wait'"
+      in ["maxGrant","maxPending","slack","timeout","validFor","wait"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'approval'].orValue({})).filter(k, !(k in [\"maxGrant\",\"maxPending\",\"slack\",\"timeout\",\"validFor\",\"wait\"]))[0]) + '` in spec.approval; it takes maxGrant, maxPending, slack, timeout, validFor, wait'"
+  - expression: >-
+      size(dyn(optional.of(dyn(object.spec))[?'approval'][?'slack'].orValue({})).filter(k, !(k in ["approvers","channel"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'approval'][?'slack'].orValue({})).filter(k, !(k in [\"approvers\",\"channel\"]))[0]) + '` in spec.approval.slack; it takes approvers, channel'"
   - expression: >-
       size(dyn(optional.of(dyn(object.spec))[?'egress'].orValue({})).filter(k, !(k in
       ["maxContacts","onFinding","patterns"]))) == 0
@@ -90,6 +93,10 @@ spec:
       dyn(optional.of(dyn(o))[?'results'].orValue({})).filter(k, !(k in
       ["onInjection"]))).filter(u, size(u) > 0)[?0].orValue([])) == 0
     messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'rules'].orValue([])).map(o, dyn(optional.of(dyn(o))[?'results'].orValue({})).filter(k, !(k in [\"onInjection\"]))).filter(u, size(u) > 0)[?0].orValue([])[0]) + '` in spec.rules[].results; it takes onInjection'"
+  - expression: >-
+      size(dyn(optional.of(dyn(object.spec))[?'tools'].orValue({})).filter(k, !(k in
+      ["pin"]))) == 0
+    messageExpression: "'unknown field `' + string(dyn(optional.of(dyn(object.spec))[?'tools'].orValue({})).filter(k, !(k in [\"pin\"]))[0]) + '` in spec.tools; it takes pin'"
   - expression: >-
       size(dyn(optional.of(dyn(object.spec))[?'upstream'].orValue({})).filter(k, !(k
       in ["auth","ca","protocol","timeout","url"]))) == 0

@@ -90,11 +90,16 @@ spec:
                     items:
                       description: One cause of a hold.
                       properties:
+                        baseline:
+                          description: >-
+                            The `namespace/name` of the baseline policy that the rule belongs to, if it is
+                            a baseline's.
+                          type: string
                         message:
                           description: The cause in a sentence.
                           type: string
                         reason:
-                          description: "`rule`, `risk`, `rate_limit`, `secret` or `pii`."
+                          description: "`rule`, `risk`, `flow`, `rate_limit`, `secret`, `pii` or `tool_changed`."
                           type: string
                         reviewers:
                           description: The group that must approve.
@@ -122,8 +127,16 @@ spec:
                     description: The HTTP path, relative to the upstream URL. MCP calls have none.
                     type: string
                   policy:
-                    description: The GatePolicy that held the call, in this namespace.
+                    description: The GatePolicy that the call was made under.
                     type: string
+                  policyNamespace:
+                    description: That policy's namespace, if a baseline holds the call and it is not this one.
+                    type: string
+                  recent:
+                    description: The conversation's last few calls before this one, oldest first.
+                    items:
+                      type: string
+                    type: array
                   reviewers:
                     description: >-
                       The groups that held the call. Whoever decides needs the verb `approve` for
@@ -196,6 +209,34 @@ spec:
                   `decision`.
                 maxLength: 2000
                 type: string
+              toolChange:
+                description: >-
+                  Set if what waits is a change to an MCP server's pinned tools, and not a call.
+                  `call` then describes the listing that showed it. Such a request ends at its
+                  decision.
+                properties:
+                  tools:
+                    description: The tools that are new or changed. Approving pins these very definitions.
+                    items:
+                      description: One new or changed tool.
+                      properties:
+                        after:
+                          description: The definition that the server lists now, as JSON.
+                          type: string
+                        before:
+                          description: Its pinned definition, as JSON. A new tool has none.
+                          type: string
+                        name:
+                          description: The tool's name.
+                          type: string
+                      required:
+                      - after
+                      - name
+                      type: object
+                    type: array
+                required:
+                - tools
+                type: object
             required:
             - call
             type: object
@@ -247,6 +288,33 @@ spec:
                 - Executed
                 - Failed
                 type: string
+              slack:
+                description: The request's message in Slack, if its policy names a channel.
+                properties:
+                  channel:
+                    description: The id of the channel.
+                    type: string
+                  failed:
+                    description: Whether it could not be posted, which blocks the call.
+                    type: boolean
+                  shows:
+                    default: Pending
+                    description: The phase that the message shows.
+                    enum:
+                    - Pending
+                    - Approved
+                    - Denied
+                    - Expired
+                    - Executing
+                    - Executed
+                    - Failed
+                    type: string
+                  ts:
+                    description: The message's id. It is absent while the message is being posted.
+                    type: string
+                required:
+                - channel
+                type: object
             type: object
         required:
         - spec
@@ -255,6 +323,8 @@ spec:
         x-kubernetes-validations:
         - message: the held call cannot be edited
           rule: self.spec.call == oldSelf.spec.call
+        - message: the change of tools cannot be edited
+          rule: "has(self.spec.toolChange) ? has(oldSelf.spec.toolChange) && self.spec.toolChange == oldSelf.spec.toolChange : !has(oldSelf.spec.toolChange)"
         - message: a decision is final
           rule: "!has(oldSelf.spec.decision) || self.spec == oldSelf.spec"
         - message: the request has expired and can no longer be decided

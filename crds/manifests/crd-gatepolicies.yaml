@@ -80,6 +80,27 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  slack:
+                    description: >-
+                      A Slack channel in which held calls can also be decided. Without it, nothing is
+                      posted.
+                    properties:
+                      approvers:
+                        additionalProperties:
+                          items:
+                            type: string
+                          type: array
+                        description: >-
+                          For each `reviewers` group, or `default`, the ids of the Slack users who may
+                          decide. With none, nobody may.
+                        type: object
+                      channel:
+                        description: The channel's id, such as `C0123456789`. The app must be a member.
+                        type: string
+                    required:
+                    - channel
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   timeout:
                     description: How long a person has to decide. The default is 120s for MCP and 24h for HTTP.
                     type: string
@@ -93,6 +114,12 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              baseline:
+                description: >-
+                  Whether the denials, constraints and approvals of `rules` apply to every other
+                  policy. A baseline lives in the install namespace and has no upstream. The
+                  default is `false`.
+                type: boolean
               egress:
                 description: >-
                   How calls are scanned for secrets and personal data. By default a finding
@@ -137,6 +164,22 @@ spec:
                   down or the audit log cannot be written. With `false` the check is skipped. The
                   default is `true`.
                 type: boolean
+              flow:
+                description: >-
+                  Holds calls that a result may have steered. `Strict` holds every Write or
+                  Destructive call once the conversation has read an untrusted result, `Targeted` only
+                  those that look steered by one. The default is `None`.
+                enum:
+                - None
+                - Targeted
+                - Strict
+                type: string
+              flowScope:
+                description: "What `flow` takes for one conversation: a `Session`, or with `Agent` all of an agent's calls, whatever `Agent-Session` and `Agent-Task` say. The default is `Session`."
+                enum:
+                - Session
+                - Agent
+                type: string
               loop:
                 description: >-
                   When an agent that repeats itself is stopped. The default is 10 repeats within
@@ -529,10 +572,20 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              tools:
+                description: How an MCP server's tool definitions are treated. By default they are pinned.
+                properties:
+                  pin:
+                    description: >-
+                      Whether agents keep getting the definitions that were first listed until a
+                      person approves a change. The default is `true`.
+                    type: boolean
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               upstream:
                 description: >-
                   The MCP server or HTTP API to guard, and the credential that the gateway uses
-                  for it.
+                  for it. Every policy but a baseline needs one.
                 properties:
                   auth:
                     description: "The credential that the gateway adds to each call: exactly one of `bearer`, `basic`, `header` and `oauth2`. Agents never see it. Without it, calls carry no credential."
@@ -690,8 +743,6 @@ spec:
                 - url
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-            required:
-            - upstream
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:

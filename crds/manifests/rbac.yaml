@@ -1,6 +1,7 @@
-# `approve` and `operate` are custom verbs, which admission-decisions.yaml checks.
+# `approve`, `operate` and `relay` are custom verbs, which admission-decisions.yaml checks.
 
-# Bind cluster-wide. It has neither `patch` nor `approve`, so a gateway cannot decide what it holds.
+# Bind cluster-wide, or in each watched namespace. It has neither `patch` nor `approve`, so a gateway
+# cannot decide what it holds.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -12,6 +13,13 @@ rules:
 - apiGroups: [toolgate.dev]
   resources: [approvalrequests/status]
   verbs: [update]
+---
+# Bind cluster-wide.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toolgate-gateway-auth
+rules:
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
   verbs: [create]
@@ -30,8 +38,12 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create, patch, delete]
+# Pinned tools, and suspensions.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch, create, update]
 ---
-# Bind cluster-wide.
+# Bind cluster-wide, or in each watched namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -45,7 +57,8 @@ rules:
   verbs: [patch]
 - apiGroups: [toolgate.dev]
   resources: [approvalrequests]
-  verbs: [get, list, watch, delete, operate]
+  # `patch` and `relay` record decisions from Slack. Without `approve` it can record none as itself.
+  verbs: [get, list, watch, patch, delete, operate, relay]
 - apiGroups: [toolgate.dev]
   resources: [approvalrequests/status]
   verbs: [update]
@@ -68,7 +81,7 @@ rules:
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [list, watch, delete]
+  verbs: [get, list, watch, create, patch, delete]
 ---
 # Decides for every reviewers group. For one group only, copy this role and move `approve` to a rule
 # of its own with `resourceNames: [GROUP]`; on the other verbs those would be names of requests.
@@ -101,3 +114,17 @@ rules:
 - apiGroups: [toolgate.dev]
   resources: [gatepolicies]
   verbs: [get, list, watch, create, update, patch, delete]
+---
+# For `toolgate suspend` and `resume`. Bind with a RoleBinding in the install namespace, beside a
+# cluster-wide toolgate-viewer. It can also delete the ConfigMaps that pin tools.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toolgate-suspender
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, create, update, delete]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list]

@@ -35,6 +35,10 @@ use crate::is_default;
 pub struct ApprovalRequestSpec {
     /// What the agent wants to do. It cannot be edited: what is shown here is what runs.
     pub call: HeldCall,
+    /// Set if what waits is a change to an MCP server's pinned tools, and not a call. `call` then
+    /// describes the listing that showed it. Such a request ends at its decision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool_change: Option<ToolChange>,
     /// `Approved` or `Denied`. It is set once, by a user with the verb `approve`.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Decision")]
@@ -66,7 +70,29 @@ impl HeldCall {
 impl ApprovalRequest {
     /// The `namespace/name` of the policy that holds the call.
     pub fn policy_key(&self) -> String {
-        format!("{}/{}", self.metadata.namespace.as_deref().unwrap_or_default(), self.spec.call.policy)
+        let namespace = self.spec.call.policy_namespace.as_ref().or(self.metadata.namespace.as_ref());
+        format!("{}/{}", namespace.map_or("", String::as_str), self.spec.call.policy)
+    }
+
+    /// The `namespace/name` of the policy whose approval settings apply: a baseline, if one holds the call.
+    pub fn reviewing_policy(&self) -> String {
+        let baseline = self.spec.call.holds.iter().find_map(|hold| hold.baseline.clone());
+        baseline.unwrap_or_else(|| self.policy_key())
+    }
+
+    /// An undecided request.
+    pub fn undecided(namespace: &str, name: &str, call: HeldCall, tool_change: Option<ToolChange>) -> Self {
+        let spec = ApprovalRequestSpec {
+            call,
+            tool_change,
+            decision: None,
+            decided_by: None,
+            note: None,
+            grant_for: None,
+        };
+        let mut request = Self::new(name, spec);
+        request.metadata.namespace = Some(namespace.into());
+        request
     }
 
     /// Whether it claims to come from a gateway. One that a gateway is still making does not yet.
@@ -95,8 +121,11 @@ pub struct HeldCall {
     /// The agent's identity: its ServiceAccount's user name, or `key:` and a digest of its key.
     #[schemars(length(max = 512))]
     pub agent_id: String,
-    /// The GatePolicy that held the call, in this namespace.
+    /// The GatePolicy that the call was made under.
     pub policy: String,
+    /// That policy's namespace, if a baseline holds the call and it is not this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub policy_namespace: Option<String>,
     /// The HTTP method, or the MCP method such as `tools/call`.
     pub method: String,
     /// The full URL that the call goes to.
@@ -122,6 +151,9 @@ pub struct HeldCall {
     /// The conversation that the call belongs to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub session: Option<String>,
+    /// The conversation's last few calls before this one, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recent: Vec<String>,
     /// The risk score, from 0 to 1.
     pub score: f64,
     /// How the score came about.
@@ -152,7 +184,7 @@ pub struct HeldCall {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Hold {
-    /// `rule`, `risk`, `rate_limit`, `secret` or `pii`.
+    /// `rule`, `risk`, `flow`, `rate_limit`, `secret`, `pii` or `tool_changed`.
     pub reason: String,
     /// The rule that held the call, if one did.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -161,6 +193,45 @@ pub struct Hold {
     pub message: String,
     /// The group that must approve.
     pub reviewers: String,
+    /// The `namespace/name` of the baseline policy that the rule belongs to, if it is a baseline's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baseline: Option<String>,
+}
+
+/// How an MCP server's tools differ from their pins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ToolChange {
+    /// The tools that are new or changed. Approving pins these very definitions.
+    pub tools: Vec<ChangedTool>,
+}
+
+/// One new or changed tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ChangedTool {
+    /// The tool's name.
+    pub name: String,
+    /// Its pinned definition, as JSON. A new tool has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub before: Option<String>,
+    /// The definition that the server lists now, as JSON.
+    pub after: String,
+}
+
+/// A request's message in Slack.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SlackMessage {
+    /// The id of the channel.
+    pub channel: String,
+    /// The message's id. It is absent while the message is being posted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ts: Option<String>,
+    /// The phase that the message shows.
+    #[serde(default)]
+    pub shows: Phase,
+    /// Whether it could not be posted, which blocks the call.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: bool,
 }
 
 /// How far the request has come. Only Toolgate writes it.
@@ -197,6 +268,17 @@ pub struct ApprovalRequestStatus {
     /// Whether the closing audit event is written. The request is kept until it is.
     #[serde(default, skip_serializing_if = "is_default")]
     pub audited: bool,
+    /// The request's message in Slack, if its policy names a channel.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slack: Option<SlackMessage>,
+}
+
+impl ApprovalRequestStatus {
+    /// Whether nothing follows. For a change of tools that is already so at `Approved`.
+    pub fn is_final(&self) -> bool {
+        self.finished_at.is_some()
+            || !matches!(self.phase, Phase::Pending | Phase::Approved | Phase::Executing)
+    }
 }
 
 /// A step in a request's life.
@@ -217,11 +299,4 @@ pub enum Phase {
     Executed,
     /// It was claimed, but no answer is known.
     Failed,
-}
-
-impl Phase {
-    /// Whether nothing follows this phase.
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::Denied | Self::Expired | Self::Executed | Self::Failed)
-    }
 }

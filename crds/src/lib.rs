@@ -7,8 +7,10 @@
 #![expect(clippy::duplicated_attributes, reason = "several printer columns have the same type")]
 
 mod approval;
+mod editors;
 pub mod manifests;
 mod policy;
+mod reference;
 
 pub use approval::*;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

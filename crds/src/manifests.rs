@@ -1,4 +1,4 @@
-//! Generates the files of `crds/manifests/` that follow from the Rust types.
+//! Generates the files that follow from the Rust types.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -9,8 +9,37 @@ const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const HEADER: &str = "# Generated from the Rust types by `./dev manifests`.\n";
 
-/// Each generated file's name and content.
-pub fn generate() -> Result<Vec<(&'static str, String)>, Box<dyn std::error::Error>> {
+/// The manifests that are written by hand.
+const WRITTEN: [(&str, &str); 3] = [
+    ("admission-decisions.yaml", include_str!("../manifests/admission-decisions.yaml")),
+    ("optional/admission-stamp.yaml", include_str!("../manifests/optional/admission-stamp.yaml")),
+    ("rbac.yaml", include_str!("../manifests/rbac.yaml")),
+];
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Each generated file's path from the project's root, and its content. Helm reads only what is
+/// inside the chart, so that gets a copy of every manifest.
+pub fn generate() -> Result<Vec<(String, String)>> {
+    let mut files =
+        vec![("crds/gatepolicy.schema.json".to_owned(), format!("{:#}\n", crate::editors::schema()?))];
+    files.push(("docs/reference.md".into(), crate::reference::page()?));
+    let in_chart = |name: &str| format!("charts/toolgate/files/manifests/{name}");
+    for (name, content) in manifests()? {
+        files.extend([(format!("crds/manifests/{name}"), content.clone()), (in_chart(name), content)]);
+    }
+    files.extend(WRITTEN.map(|(name, content)| (in_chart(name), content.to_owned())));
+    Ok(files)
+}
+
+/// The OpenAPI schema of a resource, with its descriptions as single lines.
+pub(crate) fn schema_of<K: CustomResourceExt>() -> Result<Value> {
+    let mut schema = serde_json::to_value(K::crd())?.pointer_mut(SCHEMA).ok_or("no schema")?.take();
+    tidy(&mut schema);
+    Ok(schema)
+}
+
+fn manifests() -> Result<Vec<(&'static str, String)>> {
     let mut policies = serde_json::to_value(GatePolicy::crd())?;
     let root = policies.pointer_mut(SCHEMA).ok_or("no schema")?;
     let field_checks = field_checks(root.pointer("/properties/spec").ok_or("no spec")?);
@@ -65,6 +94,10 @@ fn approval_rules() -> Value {
     ]);
     let rules = [
         ("self.spec.call == oldSelf.spec.call".to_owned(), "the held call cannot be edited"),
+        (
+            "has(self.spec.toolChange) ? has(oldSelf.spec.toolChange) && self.spec.toolChange == oldSelf.spec.toolChange : !has(oldSelf.spec.toolChange)".into(),
+            "the change of tools cannot be edited",
+        ),
         ("!has(oldSelf.spec.decision) || self.spec == oldSelf.spec".into(), "a decision is final"),
         (
             format!("has(oldSelf.spec.decision) || !has(self.spec.decision) || {old_phase} == 'Pending'"),
@@ -192,7 +225,7 @@ mod tests {
     #[test]
     fn checked_in_manifests_match_the_types() {
         for (name, expected) in generate().unwrap() {
-            let path = format!("{}/manifests/{name}", env!("CARGO_MANIFEST_DIR"));
+            let path = format!("{}/../{name}", env!("CARGO_MANIFEST_DIR"));
             assert!(
                 std::fs::read_to_string(path).unwrap() == expected,
                 "{name} is stale: run `./dev manifests`"

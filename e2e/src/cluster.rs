@@ -10,6 +10,8 @@ use crate::{Gateway, Output, Process, binary, eventually, free_port, run, until}
 
 pub const INSTALL_NAMESPACE: &str = "toolgate-system";
 
+const OPERATOR: &str = "system:serviceaccount:toolgate-system:operator";
+
 /// Each is its own token. The operator and the gateways have only the roles that we ship.
 const USERS: [&str; 7] = ["admin", "operator", "gateway", "approver", "finance", "editor", "stranger"];
 
@@ -39,7 +41,8 @@ impl Cluster {
             format!("--listen-peer-urls={peer}"),
         ]));
         let tokens = USERS.map(|user| {
-            format!("{user},{user},{user}{}\n", if user == "admin" { ",system:masters" } else { "" })
+            let name = if user == "operator" { OPERATOR } else { user };
+            format!("{user},{name},{user}{}\n", if user == "admin" { ",system:masters" } else { "" })
         });
         std::fs::write(folder.path().join("tokens.csv"), tokens.concat()).unwrap();
         let ecdsa = rcgen::KeyPair::generate().unwrap();
@@ -83,9 +86,10 @@ impl Cluster {
             binding("editor", "editor", None),
             binding("finance", "finance", None),
             binding("toolgate-approver", "approver", None),
-            binding("toolgate-operator", "operator", None),
+            binding("toolgate-gateway-auth", "gateway", None),
+            binding("toolgate-operator", OPERATOR, None),
             binding("toolgate-gateway", "gateway", None),
-            binding("toolgate-operator-install", "operator", Some(INSTALL_NAMESPACE)),
+            binding("toolgate-operator-install", OPERATOR, Some(INSTALL_NAMESPACE)),
             binding("toolgate-gateway-install", "gateway", Some(INSTALL_NAMESPACE)),
         ];
         self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string());
@@ -202,13 +206,22 @@ impl Cluster {
     }
 
     pub async fn operator(&self, flags: &[&str]) -> Process {
+        let operator = self.standby(flags).await;
+        operator.logged("watching").await;
+        operator
+    }
+
+    /// An operator that may or may not become the leader.
+    pub async fn standby(&self, flags: &[&str]) -> Process {
         let mut command = Command::new(binary("toolgate-operator"));
         command
             .env("KUBECONFIG", self.kubeconfig("operator"))
-            .args(["--namespace", INSTALL_NAMESPACE])
+            // A successor of the same name need not wait for the Lease to lapse.
+            .env("POD_NAME", "operator")
+            .args(["--namespace", INSTALL_NAMESPACE, "--admin", "127.0.0.1:0"])
             .args(flags);
         let operator = Process::start(&mut command);
-        operator.logged("watching").await;
+        operator.logged("standing for leader").await;
         operator
     }
 

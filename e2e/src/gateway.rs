@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use toolgate_control::audit::{Merged, chains};
 use toolgate_engine::audit::Chain;
 use toolgate_engine::keys::sha256;
 
@@ -47,7 +48,7 @@ impl Gateway {
         let address =
             async |marker| process.logged(marker).await.split([',', '"']).next().unwrap().to_owned();
         Self {
-            address: address("for agents on http://").await,
+            address: address("for agents on http").await.split_once("://").unwrap().1.into(),
             admin: address("for admins on http://").await,
             process,
             data: data.into(),
@@ -94,19 +95,18 @@ impl Gateway {
 
     /// Every audit event. Each chain must verify.
     pub fn audit(&self) -> Vec<Value> {
-        let files = std::fs::read_dir(self.data.join("audit"))
-            .unwrap()
-            .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
-        let events = |text: String| {
+        let events = |lines| {
             let mut chain = Chain::default();
-            let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-            lines
-                .map(|line| {
-                    chain.follow(line.as_bytes()).map(|()| serde_json::from_str(line).unwrap()).unwrap()
-                })
-                .collect::<Vec<_>>()
+            Merged::of(vec![lines]).map(Result::unwrap).map(move |line| {
+                chain.follow(line.as_bytes(), None).unwrap();
+                serde_json::from_str(&line).unwrap()
+            })
         };
-        files.flat_map(events).collect()
+        chains(&self.data.join("audit"), None, &(std::sync::Arc::new(|_| {}) as _))
+            .unwrap()
+            .into_iter()
+            .flat_map(events)
+            .collect()
     }
 
     /// Each event's verdict and reason: `ALLOW`, `BLOCK denied`.

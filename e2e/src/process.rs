@@ -17,8 +17,9 @@ fn spawn(command: &mut Command) -> Child {
         command.env("KUBECONFIG", "/dev/null");
     }
     // Nor the user's own model, or Redis.
-    let is_setting =
-        |name: &String| ["LLM_", "RISK_", "TOOLGATE_"].iter().any(|prefix| name.starts_with(prefix));
+    let is_setting = |name: &String| {
+        ["LLM_", "RISK_", "TOOLGATE_", "OTEL_", "SLACK_"].iter().any(|prefix| name.starts_with(prefix))
+    };
     for name in std::env::vars().map(|(name, _)| name).filter(is_setting) {
         if command.get_envs().all(|(given, _)| given != name.as_str()) {
             command.env_remove(name);

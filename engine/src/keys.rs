@@ -1,10 +1,14 @@
 //! The gateway's own keys, and agent keys.
 
 use std::collections::BTreeMap;
+use std::hash::Hasher;
+use std::sync::Arc;
 
 use base64::prelude::*;
+use ring::signature::{Ed25519KeyPair, KeyPair};
 use ring::{aead, digest, hmac};
 use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
 use xxhash_rust::xxh3::Xxh3;
 
 const FORMAT: u32 = 1;
@@ -57,12 +61,22 @@ struct Key {
     id: String,
     sealing: aead::LessSafeKey,
     signing: hmac::Key,
+    audit: Arc<AuditKey>,
+}
+
+/// What vouches for the audit log.
+pub struct AuditKey {
+    /// The Ed25519 public key, in hex.
+    pub public: String,
+    pub(crate) pair: Ed25519KeyPair,
+    pub(crate) lines: hmac::Key,
 }
 
 /// Seals, signs and digests.
 pub struct Keyring {
     digest: hmac::Key,
     seed: u64,
+    short: SipHasher13,
     active: Key,
     all: Vec<Key>,
 }
@@ -83,8 +97,12 @@ impl Keyring {
         let derive = |(id, text): (&String, &String)| {
             let root = root(text)?;
             let sealing = aead::UnboundKey::new(&aead::AES_256_GCM, hmac::sign(&root, b"seal").as_ref());
+            let pair = Ed25519KeyPair::from_seed_unchecked(hmac::sign(&root, b"checkpoints").as_ref())
+                .map_err(|_| bad("one has the wrong length"))?;
+            let lines = hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&root, b"lines").as_ref());
             Ok(Key {
                 id: id.clone(),
+                audit: Arc::new(AuditKey { public: hex::encode(pair.public_key()), pair, lines }),
                 sealing: aead::LessSafeKey::new(sealing.map_err(|_| bad("one has the wrong length"))?),
                 signing: hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&root, b"sign").as_ref()),
             })
@@ -96,7 +114,20 @@ impl Keyring {
         let seed = u64::from_le_bytes(
             hmac::sign(&digest, b"seed").as_ref().first_chunk().copied().unwrap_or_default(),
         );
-        Ok(Self { digest, seed, active: active.clone(), all })
+        let short = SipHasher13::new_with_key(
+            &hmac::sign(&digest, b"short").as_ref().first_chunk().copied().unwrap_or_default(),
+        );
+        Ok(Self { digest, seed, short, active: active.clone(), all })
+    }
+
+    /// The keys of the audit log, the active one first.
+    pub fn audit_keys(&self) -> impl Iterator<Item = &Arc<AuditKey>> {
+        [&self.active].into_iter().chain(&self.all).map(|key| &key.audit)
+    }
+
+    /// The key that vouches for new audit events.
+    pub fn audit_key(&self) -> &Arc<AuditKey> {
+        &self.active.audit
     }
 
     /// A name for `parts` that reveals nothing of them and that nobody without the keys can forge.
@@ -107,6 +138,14 @@ impl Keyring {
     /// [`Self::digest`] of whatever `write` feeds its sink.
     pub fn digest_with(&self, write: impl FnOnce(&mut &mut dyn FnMut(&[u8]))) -> Digest {
         Digest(mac(&self.digest, write).as_ref().first_chunk().copied().unwrap_or_default())
+    }
+
+    /// A keyed digest that is cheap enough to take of single words. `kind` keeps uses apart.
+    pub fn short_digest(&self, kind: u8, text: &[u8]) -> u64 {
+        let mut hasher = self.short;
+        hasher.write_u8(kind);
+        hasher.write(text);
+        hasher.finish()
     }
 
     /// A fast seeded hash, for telling results apart where a collision costs only a retry.

@@ -7,16 +7,20 @@
 pub mod approval;
 pub mod audit;
 pub mod call;
+pub mod flow;
 pub mod json;
 pub mod keys;
 pub mod limits;
 pub mod loops;
 pub mod model;
 pub mod packed;
+pub mod pins;
 pub mod policy;
+pub mod replay;
 pub mod risk;
 pub mod rules;
 pub mod scan;
+pub mod suspension;
 pub mod text;
 pub mod verdict;
 

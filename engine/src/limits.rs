@@ -92,7 +92,10 @@ impl Charge {
         let message = format!("this call would go past the limit of {allowance}");
         if limit.on_exceed == Stop::Hold {
             let (reason, rule) = (Reason::RateLimit.name().into(), Some(limit.rule.to_string()));
-            findings.hold(Hold { reason, rule, message, reviewers: limit.reviewers.clone() }, limit.shadow);
+            findings.hold(
+                Hold { reason, rule, message, reviewers: limit.reviewers.clone(), baseline: None },
+                limit.shadow,
+            );
             return true;
         }
         let mut refusal = Refusal::new(Reason::RateLimit, message).rule(&limit.rule);

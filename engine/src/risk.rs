@@ -165,6 +165,11 @@ pub fn as_held(held: &HeldCall) -> Score {
     Score { value: held.score, source: Source::Model(held.explanation.clone()) }
 }
 
+/// A score that a model once gave.
+pub(crate) fn as_recorded(value: f64) -> Score {
+    Score { value, source: Source::Model(String::new()) }
+}
+
 /// Keeps binary fractions from deciding a score that equals the threshold.
 fn rounded(value: f64) -> f64 {
     (value * 1e6).round() / 1e6

@@ -19,15 +19,21 @@ pub fn resolve(yaml: &str, last_good: Option<&GatewayConfig>) -> Resolution {
     let mut spec: Value = serde_saphyr::from_str(yaml).unwrap();
     let mcp = ["tools:", "resources:", "prompts:"].iter().any(|selector| yaml.contains(selector));
     let fields = spec.as_object_mut().unwrap();
-    fields
-        .entry("upstream")
-        .or_insert(json!({"protocol": if mcp { "MCP" } else { "HTTP" }, "url": "https://h"}));
-    fields.entry("agents").or_insert(json!([{"serviceAccount": "bot"}]));
+    if !fields.contains_key("baseline") {
+        let protocol = if mcp { "MCP" } else { "HTTP" };
+        fields.entry("upstream").or_insert(json!({"protocol": protocol, "url": "https://h"}));
+        fields.entry("agents").or_insert(json!([{"serviceAccount": "bot"}]));
+    }
     let secrets = |secret: &toolgate_crds::SecretRef| match secret.name.as_str() {
         "present" => Ok("stored-value\n".to_owned()),
         other => Err(format!("no Secret `{other}`")),
     };
-    GatewayConfig::resolve(&Source { namespace: "team", name: "p", spec: &spec }, &secrets, &[], last_good)
+    GatewayConfig::resolve(
+        &Source { namespace: "team", name: "p", spec: &spec, install_namespace: None },
+        &secrets,
+        &[],
+        last_good,
+    )
 }
 
 pub fn policy(yaml: &str) -> Policy {

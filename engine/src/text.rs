@@ -5,6 +5,8 @@ use std::fmt::Write;
 
 use regex::Regex;
 
+const MOST_SUGGESTED: usize = 25;
+
 /// Folds letter case as the most lenient servers do, including the Kelvin sign and the long s.
 pub fn fold_case(text: &str) -> Cow<'_, str> {
     if text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
@@ -56,8 +58,24 @@ pub fn suggest(given: &str, valid: &[&str]) -> String {
     let likeness = |name: &str| strsim::jaro_winkler(&plain(given), &plain(name));
     match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(best) if likeness(best) > 0.85 => format!("did you mean `{best}`?"),
-        _ => format!("use one of `{}`", valid.join("`, `")),
+        None => "there is none".into(),
+        _ => format!(
+            "use one of `{}`{}",
+            valid.get(..MOST_SUGGESTED).unwrap_or(valid).join("`, `"),
+            if valid.len() > MOST_SUGGESTED { ", …" } else { "" }
+        ),
     }
+}
+
+/// The lower-case words of a name in snake_case or camelCase, or of a path.
+pub fn name_words(name: &str) -> Vec<String> {
+    let (mut spaced, mut after_lower) = (String::new(), false);
+    for letter in name.chars().take(200) {
+        spaced.extend((after_lower && letter.is_ascii_uppercase()).then_some(' '));
+        spaced.push(if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { ' ' });
+        after_lower = letter.is_ascii_lowercase();
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
 }
 
 /// The innermost error, which names what really went wrong.

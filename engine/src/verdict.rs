@@ -27,15 +27,14 @@ pub enum Verdict {
     ShadowEscalate,
 }
 
+impl Verdict {
+    /// The public names, in order.
+    pub const NAMES: [&str; 5] = ["ALLOW", "BLOCK", "ESCALATE", "SHADOW_BLOCK", "SHADOW_ESCALATE"];
+}
+
 impl From<Verdict> for &'static str {
     fn from(verdict: Verdict) -> Self {
-        match verdict {
-            Verdict::Allow => "ALLOW",
-            Verdict::Block => "BLOCK",
-            Verdict::Escalate => "ESCALATE",
-            Verdict::ShadowBlock => "SHADOW_BLOCK",
-            Verdict::ShadowEscalate => "SHADOW_ESCALATE",
-        }
+        Verdict::NAMES.get(verdict as usize).copied().unwrap_or_default()
     }
 }
 
@@ -75,6 +74,11 @@ reasons! {
     RateLimit "rate_limit" TOO_MANY_REQUESTS "A limit or budget is used up.",
     Risk "risk" FORBIDDEN "The risk score reaches the threshold.",
     Injection "injection" FORBIDDEN "The result tries to instruct the agent.",
+    Flow "flow" FORBIDDEN "A result may have steered the call.",
+    ToolChanged "tool_changed" FORBIDDEN "The tool is new since the server's tools were pinned.",
+    Suspended "suspended" FORBIDDEN "Someone has stopped the agent.",
+    NotificationFailed "notification_failed" SERVICE_UNAVAILABLE "The reviewers could not be told of a held call.",
+    Overloaded "overloaded" SERVICE_UNAVAILABLE "The gateway, or this agent's share of it, is full.",
     CheckerFailed "checker_failed" SERVICE_UNAVAILABLE "A check could not be carried out.",
     ApprovalDenied "approval_denied" FORBIDDEN "A person said no.",
     ApprovalExpired "approval_expired" FORBIDDEN "Nobody decided, or the agent did not return, in time.",
@@ -181,6 +185,9 @@ impl fmt::Display for Refusal {
             (Ran::No, Some(seconds)) => write!(out, "The tool did not run. Try again in {seconds} s."),
             (Ran::No, None) => write!(out, "The tool did not run. Repeating the same call will not help."),
             (Ran::Maybe, _) => write!(out, "The tool may have run. Check before trying again."),
+            (Ran::Yes, Some(seconds)) => {
+                write!(out, "The tool ran, but only reads. Try again in {seconds} s.")
+            }
             (Ran::Yes, _) => write!(out, "The tool already ran. Repeating the call will not help."),
         }
     }
@@ -221,6 +228,15 @@ impl Findings {
         }
     }
 
+    /// Adds what was found under another mode than this one.
+    pub fn impose(&mut self, other: Self) {
+        self.block = self.block.take().or(other.block);
+        self.shadow_block = self.shadow_block.take().or(other.shadow_block);
+        self.shadow_hold = self.shadow_hold.take().or(other.shadow_hold);
+        self.holds.extend(other.holds);
+        self.holds.dedup();
+    }
+
     /// Applies the failure table to a check that could not be carried out.
     pub fn failed(&mut self, refusal: Refusal, fail_closed: bool) {
         if fail_closed || self.shadow_mode {
@@ -241,13 +257,13 @@ impl Findings {
 
     /// Whether further checks could no longer change the verdict.
     pub fn is_settled(&self) -> bool {
-        if self.shadow_mode { self.shadow_block.is_some() } else { self.block.is_some() }
+        self.block.is_some() || self.shadow_mode && self.shadow_block.is_some()
     }
 }
 
 /// A hold for the default reviewers.
 pub fn hold(reason: &str, message: String) -> Hold {
-    Hold { reason: reason.into(), rule: None, message, reviewers: DEFAULT_REVIEWERS.into() }
+    Hold { reason: reason.into(), rule: None, message, reviewers: DEFAULT_REVIEWERS.into(), baseline: None }
 }
 
 #[cfg(test)]

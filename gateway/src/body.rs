@@ -1,12 +1,18 @@
 //! Reading a body whole, within a limit.
 
-use std::io::{self, Read};
+use std::io::Read;
 
 use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use toolgate_engine::verdict::Refusal;
+
+use crate::capacity::Room;
+
+/// Work on more bytes than this would hold up the other calls of its thread.
+pub const HEAVY: usize = 512 << 10;
 
 #[derive(Debug)]
 pub enum Error {
@@ -15,9 +21,11 @@ pub enum Error {
     Cut,
     /// The `Content-Encoding` is unknown, or the body is not what it says.
     Undecodable,
+    /// There is no room for it now.
+    Full(Refusal),
 }
 
-pub async fn collect(mut body: Incoming, limit: usize) -> Result<Bytes, Error> {
+pub async fn collect(mut body: Incoming, limit: usize, room: Option<&Room>) -> Result<Bytes, Error> {
     let announced = usize::try_from(body.size_hint().lower())
         .ok()
         .filter(|size| *size <= limit)
@@ -28,6 +36,7 @@ pub async fn collect(mut body: Incoming, limit: usize) -> Result<Bytes, Error> {
         if first.len() + joined.len() + chunk.len() > limit {
             return Err(Error::TooLarge);
         }
+        room.map_or(Ok(()), |room| room.grow(chunk.len())).map_err(Error::Full)?;
         // Most bodies arrive in one piece, and are then never copied.
         if first.is_empty() && joined.is_empty() {
             first = chunk;
@@ -49,7 +58,7 @@ pub fn is_encoded(headers: &HeaderMap) -> bool {
 }
 
 /// The body with its `Content-Encoding` undone.
-pub fn decode(headers: &HeaderMap, body: &Bytes, limit: usize) -> Result<Bytes, Error> {
+pub fn decode(headers: &HeaderMap, body: &Bytes, limit: usize, room: Option<&Room>) -> Result<Bytes, Error> {
     if body.is_empty() || !is_encoded(headers) {
         return Ok(body.clone());
     }
@@ -66,34 +75,33 @@ pub fn decode(headers: &HeaderMap, body: &Bytes, limit: usize) -> Result<Bytes, 
         b"br" if source.first().is_some_and(|first| first & 0x7f != 0x11) => {
             Box::new(brotli_decompressor::Decompressor::new(source, 1 << 16))
         }
-        b"zstd" => Box::new(ZstdFrames(source, None)),
+        b"zstd" => {
+            let mut frames = zstd::Decoder::with_buffer(source).map_err(|_| Error::Undecodable)?;
+            // HTTP allows no window above 8 MiB.
+            frames.window_log_max(23).map_err(|_| Error::Undecodable)?;
+            Box::new(frames)
+        }
         _ => return Err(Error::Undecodable),
     };
     let mut plain = Vec::new();
     reader.take(limit as u64 + 1).read_to_end(&mut plain).map_err(|_| Error::Undecodable)?;
-    if plain.len() > limit { Err(Error::TooLarge) } else { Ok(plain.into()) }
+    if plain.len() > limit {
+        return Err(Error::TooLarge);
+    }
+    room.map_or(Ok(()), |room| room.grow(plain.len())).map_err(Error::Full)?;
+    Ok(plain.into())
 }
 
-/// Reads every frame: a server would, so stopping at the first would leave the rest unscanned.
-struct ZstdFrames<'a>(
-    &'a [u8],
-    Option<ruzstd::decoding::StreamingDecoder<&'a [u8], ruzstd::decoding::FrameDecoder>>,
-);
-
-impl Read for ZstdFrames<'_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match &mut self.1 {
-                None if self.0.is_empty() => return Ok(0),
-                None => {
-                    self.1 = Some(ruzstd::decoding::StreamingDecoder::new(self.0).map_err(io::Error::other)?)
-                }
-                Some(frame) => match frame.read(out)? {
-                    0 if !out.is_empty() => (self.0, self.1) = (frame.get_ref(), None),
-                    read => return Ok(read),
-                },
-            }
-        }
+/// Does the work on this many bytes, away from the threads that serve calls if it is heavy.
+pub async fn work_on<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if bytes < HEAVY {
+        return work();
+    }
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(done) => done,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down.
+        Err(Err(_)) => std::future::pending().await,
     }
 }
 

@@ -4,20 +4,24 @@
 //! is in `pipeline`. An ordinary call touches neither the Kubernetes API nor a lock that is held
 //! across a wait.
 
-mod admin;
 mod audit;
 mod auth;
 mod body;
+mod capacity;
 mod catalog;
 mod doors;
 mod mcp;
 mod metrics;
 pub mod model;
 mod pipeline;
+pub mod rehearsal;
 pub mod run;
 mod server;
 mod sse;
 pub mod state;
+pub mod survey;
+mod suspensions;
+mod tls;
 mod upstream;
 
 use std::sync::Arc;
@@ -26,6 +30,7 @@ use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolgate_control::approvals::Approvals;
+use toolgate_control::pool::Pools;
 use toolgate_engine::keys::Keyring;
 
 /// The limits that hold for every policy.
@@ -39,6 +44,10 @@ pub struct Limits {
     pub json_depth: usize,
     /// How many bytes of replies are stored for one agent in a day.
     pub stored_bytes: usize,
+    /// What all calls in flight may hold in memory.
+    pub buffered_bytes: usize,
+    /// How many connections agents may have open.
+    pub connections: usize,
 }
 
 impl Default for Limits {
@@ -48,6 +57,8 @@ impl Default for Limits {
             result_bytes: 32 << 20,
             json_depth: toolgate_engine::json::DEFAULT_DEPTH,
             stored_bytes: 128 << 20,
+            buffered_bytes: 512 << 20,
+            connections: 10_000,
         }
     }
 }
@@ -66,13 +77,29 @@ struct Gateway {
     audit: Arc<audit::Log>,
     metrics: Arc<metrics::Metrics>,
     models: model::Models,
-    pools: upstream::Pools,
+    pools: Pools,
+    capacity: capacity::Capacity,
+    pins: mcp::pins::Pinned,
+    suspensions: suspensions::Suspensions,
+    /// Signals that the gateway has something new to report.
+    news: tokio::sync::watch::Sender<()>,
+    /// Set if no call is real, but each is played against this.
+    rehearsal: Option<parking_lot::Mutex<rehearsal::Scene>>,
+    /// Set when the gateway is about to stop: agents are then asked to connect again for each call.
+    leaving: CancellationToken,
     /// Set when the gateway stops: waiting calls and listening streams then let go.
     draining: CancellationToken,
     /// Set when calls in flight have had their time, and must be recorded as they stand.
     out_of_time: CancellationToken,
     /// Work that outlives its request, and that stopping waits for.
     tasks: TaskTracker,
+}
+
+impl Gateway {
+    /// The time by which loops and limits are counted.
+    fn now(&self) -> jiff::Timestamp {
+        self.rehearsal.as_ref().map_or_else(jiff::Timestamp::now, |scene| scene.lock().at)
+    }
 }
 
 fn random_id() -> uuid::Uuid {

@@ -25,7 +25,7 @@ fn milestones(request: &ApprovalRequest) -> Vec<(EventType, String, String)> {
         let verb = if decision == Decision::Approved { "approved" } else { "denied" };
         (EventType::Normal, format!("{decision:?}"), format!("{verb} by {by}"))
     }));
-    if status.phase.is_final() && status.phase != Phase::Denied {
+    if status.is_final() && !matches!(status.phase, Phase::Denied | Phase::Approved) {
         let kind = if status.phase == Phase::Executed { EventType::Normal } else { EventType::Warning };
         events.push((kind, format!("{:?}", status.phase), status.message.clone().unwrap_or_default()));
     }

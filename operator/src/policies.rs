@@ -11,22 +11,28 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::runtime::events::EventType;
-use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use toolgate_control::approvals::{Approvals, Grants};
-use toolgate_control::cluster::{self, CONFIG_LABEL, GATEWAY_LABEL, Revisions, mirror};
+use toolgate_control::cluster::{self, CONFIG_LABEL, Home, Mirror, scopes};
 use toolgate_control::process::sleep_until;
+use toolgate_control::report::{self, Report};
 use toolgate_crds::{CREDENTIAL_LABEL, GatePolicy, GatePolicyStatus, SecretRef};
 use toolgate_engine::policy::{GatewayConfig, Problem, Resolution, Source};
 
 use crate::events::Events;
+use crate::metrics::Metrics;
+use crate::slack::{Channel, Channels};
 use crate::status::Observed;
 
 const CONCURRENT_WRITES: usize = 16;
+/// A change to one policy must not wait while a thousand others get their status.
+const STATUSES_IN_A_PASS: usize = 100;
 /// How long the report of a gateway that died is kept.
 const STALE_REPORT: Duration = Duration::from_secs(300);
 
@@ -36,13 +42,15 @@ pub struct Controller {
     kind: ApiResource,
     configs: Api<Secret>,
     leases: Api<Lease>,
-    policies: Store<DynamicObject>,
-    credentials: Store<Secret>,
-    published: Store<Secret>,
-    reports: Store<Lease>,
+    policies: Mirror<DynamicObject>,
+    credentials: Mirror<Secret>,
+    published: Mirror<Secret>,
+    reports: Mirror<Lease>,
     changed: watch::Receiver<()>,
     gateway_url: String,
     events: Events,
+    metrics: Metrics,
+    channels: watch::Sender<Channels>,
 }
 
 /// One policy after a pass, and what it was worked out from.
@@ -53,38 +61,54 @@ struct Outcome {
     resolution: Resolution,
     /// The Secret that publishes its config.
     wanted: Option<Secret>,
+    revision: Option<String>,
+    channel: Option<Arc<Channel>>,
 }
 
 impl Controller {
     pub async fn start(
-        client: Client,
-        namespace: &str,
-        gateway_url: String,
+        home: &Home,
+        gateway_url: &str,
         events: Events,
+        metrics: Metrics,
+        channels: watch::Sender<Channels>,
     ) -> anyhow::Result<Self> {
-        let (signal, changed) = watch::channel(());
+        let (Home { client, watched, namespace, .. }, (signal, changed)) = (home, watch::channel(()));
         let kind = ApiResource::erase::<GatePolicy>(&());
-        let (configs, leases) =
-            (Api::namespaced(client.clone(), namespace), Api::namespaced(client.clone(), namespace));
         let (policies, credentials, published, reports) = tokio::try_join!(
-            mirror(Api::all_with(client.clone(), &kind), kind.clone(), None, signal.clone()),
-            mirror(Api::all(client.clone()), (), Some(CREDENTIAL_LABEL), signal.clone()),
-            mirror(configs.clone(), (), Some(CONFIG_LABEL), signal.clone()),
-            mirror(leases.clone(), (), Some(GATEWAY_LABEL), signal),
+            Mirror::of(
+                scopes(client, watched, &kind, Api::namespaced_with),
+                kind.clone(),
+                None,
+                signal.clone()
+            ),
+            Mirror::of(
+                scopes(client, watched, &(), |client, namespace, ()| Api::namespaced(client, namespace)),
+                (),
+                Some(CREDENTIAL_LABEL),
+                signal.clone()
+            ),
+            Mirror::of(vec![home.own()], (), Some(CONFIG_LABEL), signal.clone()),
+            Mirror::of(vec![home.own()], (), Some(report::LABEL), signal),
         )?;
-        tracing::info!("watching {} policies; gateway config goes to namespace {namespace}", policies.len());
+        tracing::info!(
+            "watching {} policies; gateway config goes to namespace {namespace}",
+            policies.state().len()
+        );
         Ok(Self {
-            client,
+            client: client.clone(),
             kind,
-            configs,
-            leases,
+            configs: home.own(),
+            leases: home.own(),
             policies,
             credentials,
             published,
             reports,
             changed,
-            gateway_url,
+            gateway_url: gateway_url.into(),
             events,
+            metrics,
+            channels,
         })
     }
 
@@ -94,23 +118,59 @@ impl Controller {
         loop {
             self.changed.mark_unchanged();
             let now = Timestamp::now();
-            let grants = approvals.grants(now);
+            let (grants, timer) = (approvals.grants(now), self.metrics.reconcile_seconds.start_timer());
             outcomes = self.resolve_all(outcomes, &grants);
+            let channels = outcomes.values().filter_map(|outcome| {
+                Some((outcome.resolution.config.as_ref()?.key(), outcome.channel.clone()?))
+            });
+            self.channels.send_replace(Some(channels.collect()));
             let (gateways, lapses) = self.live_gateways(now).await;
-            let mut failed = self.sweep_orphans(&outcomes).await;
-            let writes: Vec<_> =
-                outcomes.values().map(|outcome| self.reconcile(outcome, &gateways)).collect();
+            // A policy is not served before the baselines that restrict it, and config goes before status.
+            let (baselines, others): (Vec<_>, Vec<_>) = outcomes.values().partition(|outcome| {
+                outcome.resolution.config.as_ref().is_some_and(|config| config.spec.baseline)
+            });
+            let mut failed = failures(baselines.iter().map(|outcome| self.publish(outcome))).await;
+            failed.extend(failures(others.iter().map(|outcome| self.publish(outcome))).await);
+            failed.extend(self.sweep_orphans(&outcomes).await);
+            let (statuses, mut counts) = (self.statuses(&outcomes, &gateways), [0; 3]);
+            for (.., status) in &statuses {
+                let holds = |index| {
+                    status
+                        .conditions
+                        .get(index)
+                        .is_some_and(|condition: &Condition| condition.status == "True")
+                };
+                let [ready, pending, invalid] = &mut counts;
+                *(if holds(1) {
+                    ready
+                } else if holds(0) {
+                    pending
+                } else {
+                    invalid
+                }) += 1;
+            }
+            self.metrics.policies.iter().zip(counts).for_each(|(gauge, count)| gauge.set(count));
+            let mut stale = statuses.iter().filter(|(_, previous, status)| previous != status);
             failed.extend(
-                stream::iter(writes)
-                    .buffer_unordered(CONCURRENT_WRITES)
-                    .filter_map(async |done| done.err())
-                    .collect::<Vec<_>>()
-                    .await,
+                failures(
+                    stale
+                        .by_ref()
+                        .take(STATUSES_IN_A_PASS)
+                        .map(|(outcome, previous, status)| self.tell(outcome, previous, status)),
+                )
+                .await,
             );
+            let is_behind = stale.next().is_some();
+            timer.observe_duration();
+            self.metrics
+                .reconciles
+                .get(usize::from(!failed.is_empty()))
+                .into_iter()
+                .for_each(|count| count.inc());
             if let Some(error) = failed.first() {
                 tracing::warn!("{} writes failed, and will be tried again: {error}", failed.len());
             }
-            let retry = failed.first().map(|_| now + Duration::from_secs(1));
+            let retry = (is_behind || !failed.is_empty()).then(|| now + Duration::from_secs(1));
             let grants_change =
                 async { while requests.changed().await.is_ok() && approvals.grants(now) == grants {} };
             tokio::select! {
@@ -187,6 +247,7 @@ impl Controller {
             namespace: &namespace,
             name: &policy.name_any(),
             spec: policy.data.get("spec").unwrap_or(&Value::Null),
+            install_namespace: self.configs.namespace(),
         };
         let mut resolution = GatewayConfig::resolve(&source, &lookup, grants, last_good.as_ref());
         let mut wanted = resolution.config.as_ref().and_then(|config| cluster::config_secret(config).ok());
@@ -201,7 +262,10 @@ impl Controller {
             wanted = last_good.as_ref().and_then(|config| cluster::config_secret(config).ok());
             resolution.config = last_good;
         }
-        Outcome { policy, secrets: named.into_inner(), resolution, wanted }
+        let config = resolution.config.as_ref();
+        let (revision, channel) =
+            (config.map(GatewayConfig::revision), config.and_then(Channel::of).map(Arc::new));
+        Outcome { policy, secrets: named.into_inner(), resolution, wanted, revision, channel }
     }
 
     fn version_of(&self, secret: &ObjectRef<Secret>) -> Option<String> {
@@ -213,57 +277,72 @@ impl Controller {
     }
 
     /// What each live gateway runs, and when the first report lapses.
-    async fn live_gateways(&self, now: Timestamp) -> (Vec<Revisions>, Option<Timestamp>) {
+    async fn live_gateways(&self, now: Timestamp) -> (Vec<Report>, Option<Timestamp>) {
         let mut live = Vec::new();
         for lease in self.reports.state() {
-            match cluster::read_report(&lease) {
-                Some((revisions, until)) if now < until => live.push((revisions, until)),
+            match Report::of_lease(&lease) {
+                Some((report, until)) if now < until => live.push((report, until)),
                 Some((_, until)) if now < until + STALE_REPORT => {}
                 _ => drop(self.leases.delete(&lease.name_any(), &DeleteParams::default()).await),
             }
         }
         let lapses = live.iter().map(|(_, until)| *until).min();
-        (live.into_iter().map(|(revisions, _)| revisions).collect(), lapses)
+        (live.into_iter().map(|(report, _)| report).collect(), lapses)
     }
 
     async fn sweep_orphans(&self, outcomes: &HashMap<String, Outcome>) -> Vec<String> {
         let is_orphan = |name: &String| outcomes.get(name).is_none_or(|outcome| outcome.wanted.is_none());
         let orphans = self.published.state().into_iter().map(|secret| secret.name_any()).filter(is_orphan);
         let delete = async |name: String| match self.configs.delete(&name, &DeleteParams::default()).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => None,
-            deleted => deleted.err().map(|error| cluster::describe(&error)),
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            deleted => deleted.map(drop),
         };
-        stream::iter(orphans)
-            .map(delete)
-            .buffer_unordered(CONCURRENT_WRITES)
-            .filter_map(std::future::ready)
-            .collect()
-            .await
+        failures(orphans.map(delete)).await
     }
 
-    async fn reconcile(&self, outcome: &Outcome, gateways: &[Revisions]) -> Result<(), String> {
-        let Outcome { policy, resolution, wanted, .. } = outcome;
+    async fn publish(&self, outcome: &Outcome) -> kube::Result<()> {
         let is_current = |wanted: &&Secret| {
             self.published(&wanted.name_any()).is_some_and(|secret| secret.data == wanted.data)
         };
-        if let Some(wanted) = wanted.as_ref().filter(|wanted| !is_current(wanted)) {
-            let applied =
-                self.configs.patch(&wanted.name_any(), &cluster::owned(), &Patch::Apply(wanted)).await;
-            applied.map_err(|error| cluster::describe(&error))?;
+        if let Some(wanted) = outcome.wanted.as_ref().filter(|wanted| !is_current(wanted)) {
+            self.configs.patch(&wanted.name_any(), &cluster::owned(), &Patch::Apply(wanted)).await?;
         }
+        Ok(())
+    }
 
-        let stored = policy.data.get("status").and_then(|status| serde_json::from_value(status.clone()).ok());
-        let previous: GatePolicyStatus = stored.unwrap_or_default();
-        let observed = Observed {
-            generation: policy.meta().generation,
-            resolution,
-            gateways,
-            gateway_url: &self.gateway_url,
+    /// Each policy's status as it is, and as it should be.
+    fn statuses<'o>(
+        &self,
+        outcomes: &'o HashMap<String, Outcome>,
+        gateways: &[Report],
+    ) -> Vec<(&'o Outcome, GatePolicyStatus, GatePolicyStatus)> {
+        let compare = |outcome: &'o Outcome| {
+            let stored = outcome
+                .policy
+                .data
+                .get("status")
+                .and_then(|status| serde::Deserialize::deserialize(status).ok());
+            let previous: GatePolicyStatus = stored.unwrap_or_default();
+            let observed = Observed {
+                generation: outcome.policy.meta().generation,
+                resolution: &outcome.resolution,
+                revision: outcome.revision.as_deref(),
+                gateways,
+                gateway_url: &self.gateway_url,
+            };
+            let status = observed.status(&previous, Timestamp::now());
+            (outcome, previous, status)
         };
-        let status = observed.status(&previous, Timestamp::now());
-        if status == previous {
-            return Ok(());
-        }
+        outcomes.values().map(compare).collect()
+    }
+
+    async fn tell(
+        &self,
+        outcome: &Outcome,
+        previous: &GatePolicyStatus,
+        status: &GatePolicyStatus,
+    ) -> kube::Result<()> {
+        let Outcome { policy, resolution, .. } = outcome;
         // The version keeps a pass over a stale copy from announcing the same change twice.
         let patch = json!({
             "metadata": {"resourceVersion": policy.resource_version()},
@@ -276,7 +355,7 @@ impl Controller {
         );
         match api.patch_status(&policy.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
             Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => return Ok(()),
-            patched => drop(patched.map_err(|error| cluster::describe(&error))?),
+            patched => drop(patched?),
         }
         if let Some(accepted) =
             status.conditions.first().filter(|accepted| previous.conditions.first() != Some(accepted))
@@ -288,4 +367,10 @@ impl Controller {
         }
         Ok(())
     }
+}
+
+/// Makes some writes, several at a time, and answers why any failed.
+async fn failures(writes: impl Iterator<Item = impl Future<Output = kube::Result<()>>>) -> Vec<String> {
+    let done = stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_WRITES);
+    done.filter_map(async |done| done.err().map(|error| cluster::describe(&error))).collect().await
 }

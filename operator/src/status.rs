@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use toolgate_control::cluster::Revisions;
+use toolgate_control::cluster::short_id;
+use toolgate_control::report::Report;
 use toolgate_crds::{GatePolicyStatus, Protocol};
 use toolgate_engine::approval::lifecycle::time;
 use toolgate_engine::policy::{Problem, Resolution};
@@ -12,8 +13,10 @@ use toolgate_engine::text::shorten;
 pub struct Observed<'a> {
     pub generation: Option<i64>,
     pub resolution: &'a Resolution,
+    /// The revision of its config.
+    pub revision: Option<&'a str>,
     /// What each live gateway runs.
-    pub gateways: &'a [Revisions],
+    pub gateways: &'a [Report],
     pub gateway_url: &'a str,
 }
 
@@ -21,10 +24,12 @@ impl Observed<'_> {
     /// Equal to `previous` if nothing has changed, so that an idle operator writes nothing.
     pub fn status(&self, previous: &GatePolicyStatus, now: Timestamp) -> GatePolicyStatus {
         let Resolution { config, problems } = self.resolution;
-        let served = config.as_ref().map(|config| (config.key(), config.revision()));
-        let runs_it = |gateway: &&Revisions| {
-            served.as_ref().is_some_and(|(key, revision)| gateway.get(key) == Some(revision))
-        };
+        let served = config.as_ref().map(|config| config.key()).zip(self.revision);
+        let runs_it =
+            |gateway: &&Report| served.as_ref().is_some_and(|(key, revision)| gateway.runs(key, revision));
+        let failure = served.as_ref().and_then(|(key, _)| {
+            self.gateways.iter().find_map(|gateway| gateway.failures.get(&short_id(key)))
+        });
         let (running, all) = (self.gateways.iter().filter(runs_it).count(), self.gateways.len());
 
         let accepted = match problems.as_slice() {
@@ -37,6 +42,9 @@ impl Observed<'_> {
                 (false, "LastGoodServed", format!("revision {revision} is served until the policy is fixed"))
             }
             _ if all == 0 => (false, "NoGateways", "no gateway is running".into()),
+            _ if let Some(cause) = failure => {
+                (false, "LoadFailed", format!("a gateway cannot load this revision: {cause}"))
+            }
             _ if running < all => {
                 (false, "RollingOut", format!("{running} of {all} gateways run this revision"))
             }
@@ -55,11 +63,11 @@ impl Observed<'_> {
                     .map_or_else(|| time(now), |old| old.last_transition_time.clone()),
             }
         };
-        let url = config.as_ref().map(|config| {
-            let door = if config.spec.upstream.protocol == Protocol::Mcp { "mcp" } else { "http" };
-            format!("{}/{door}/{}", self.gateway_url.trim_end_matches('/'), config.key())
+        let url = config.as_ref().and_then(|config| {
+            let door = if config.spec.upstream.as_ref()?.protocol == Protocol::Mcp { "mcp" } else { "http" };
+            Some(format!("{}/{door}/{}", self.gateway_url.trim_end_matches('/'), config.key()))
         });
         let conditions = vec![condition("Accepted", accepted), condition("Ready", ready)];
-        GatePolicyStatus { conditions, revision: served.map(|(_, revision)| revision), url }
+        GatePolicyStatus { conditions, revision: self.revision.map(Into::into), url }
     }
 }

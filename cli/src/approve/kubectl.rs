@@ -1,19 +1,16 @@
-//! What makes `kubectl approve` a kubectl command: its flags, its user and its completion.
+//! What makes `kubectl approve` a kubectl command: its flags and its completion.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::api::PostParams;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, ResourceExt};
+use kube::ResourceExt;
 use toolgate_control::approvals::Kubernetes;
-use toolgate_control::cluster::describe;
 use toolgate_engine::text::inert;
 
 use super::{Action, Desk};
+use crate::console::Console;
+use crate::kubeconfig::Access;
 use crate::style::say;
 
 const EXAMPLES: &str = "Examples:
@@ -21,7 +18,8 @@ const EXAMPLES: &str = "Examples:
   kubectl approve 3f9a                  Review one request, and decide
   kubectl approve 3f9a --yes --for 1h   Approve it, and the same tool for an hour
   kubectl approve 3f9a --deny --note 'ask finance first'
-  kubectl approve --watch               Decide requests as they arrive";
+  kubectl approve --watch               Decide requests as they arrive
+  kubectl approve -A --web              Do it all in a browser";
 
 /// List, review and decide the calls that Toolgate holds
 #[derive(Parser)]
@@ -29,63 +27,43 @@ const EXAMPLES: &str = "Examples:
 pub struct Kubectl {
     #[command(flatten)]
     action: Action,
+    /// Serve the web console on the loopback interface, until Ctrl-C
+    #[arg(long, conflicts_with_all = ["name", "watch", "output", "note", "grant"])]
+    web: bool,
+    /// The console's port [default: any free one]
+    #[arg(long, requires = "web")]
+    port: Option<u16>,
     /// The namespace to look in [default: that of the context]
     #[arg(short, long, help_heading = "Cluster")]
     namespace: Option<String>,
     /// Look in every namespace
     #[arg(short = 'A', long, help_heading = "Cluster")]
     all_namespaces: bool,
-    /// The kubeconfig context to use
-    #[arg(long, help_heading = "Cluster")]
-    context: Option<String>,
-    /// The kubeconfig file to use
-    #[arg(long, value_name = "PATH", help_heading = "Cluster")]
-    kubeconfig: Option<PathBuf>,
-    /// The user to impersonate
-    #[arg(long = "as", value_name = "USER", help_heading = "Cluster")]
-    impersonate: Option<String>,
+    #[command(flatten)]
+    access: Access,
 }
 
 impl Kubectl {
     /// Acts with the user's own kubeconfig, so RBAC and the admission policy decide.
     pub async fn run(self) -> Result<()> {
-        self.desk().await?.run(&self.action).await
+        let desk = self.desk().await?;
+        if self.web {
+            Console::serve(desk, self.port.unwrap_or(0)).await
+        } else {
+            desk.run(&self.action).await
+        }
     }
 
     async fn desk(&self) -> Result<Desk> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await }
-                    .await
-                    .map_err(|error| error.to_string())
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(|error| error.to_string()),
-            (None, None) => Config::infer().await.map_err(|_| "no kubeconfig was found".into()),
-        };
-        let mut config = config.map_err(|cause| {
-            anyhow!("cannot find the cluster: {}; check --kubeconfig and --context", inert(&cause))
-        })?;
-        config.auth_info.impersonate = self.impersonate.clone().or(config.auth_info.impersonate);
+        let client = self.access.client().await?;
         let namespace = (!self.all_namespaces)
-            .then(|| self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()));
-        let client = Client::try_from(config).context("cannot use the kubeconfig")?;
+            .then(|| self.namespace.clone().unwrap_or_else(|| client.default_namespace().into()));
         Ok(Desk {
-            store: Box::new(Kubernetes::new(client.clone(), namespace.as_deref())),
+            store: Box::new(Kubernetes::new(client.clone(), namespace.as_slice())),
             cluster: Some(client),
             namespace,
         })
     }
-}
-
-/// The user's name, as the API server sees it.
-pub(super) async fn user(client: &Client) -> Result<String> {
-    let review = Api::all(client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()).await;
-    let review = review.map_err(|error| anyhow!("cannot find out who you are: {}", describe(&error)))?;
-    review
-        .status
-        .and_then(|status| status.user_info?.username)
-        .context("the API server does not say who you are")
 }
 
 /// Prints the ways to finish the last of `words`, in the form that kubectl asks of a plugin.

@@ -1,7 +1,7 @@
 //! `kubectl approve` and `toolgate approve`: the same code over two stores.
 
 mod kubectl;
-mod show;
+pub(crate) mod show;
 mod watch;
 
 use std::io::Write;
@@ -76,11 +76,11 @@ impl Standalone {
 
 /// A reviewer's view of the requests.
 pub(crate) struct Desk {
-    store: Box<dyn Store>,
+    pub store: Box<dyn Store>,
     /// The cluster to ask who the user is, if there is one.
-    cluster: Option<kube::Client>,
+    pub cluster: Option<kube::Client>,
     /// The one namespace in view, if there is just one.
-    namespace: Option<String>,
+    pub namespace: Option<String>,
 }
 
 impl Desk {
@@ -155,32 +155,27 @@ impl Desk {
     }
 
     pub async fn decide(&self, request: &ApprovalRequest, decision: Decision, action: &Action) -> Result<()> {
-        let user = match &self.cluster {
-            Some(client) => kubectl::user(client).await?,
-            None => whoami::username().unwrap_or_else(|_| "local".into()),
-        };
-        let answer = action.answer(decision, user);
-        check(request, &answer)?;
-        match (self.store.decide(request, &answer).await, action.output) {
-            (Ok(decided), Some(format)) => show::object(&decided, format),
-            (Ok(decided), None) => {
-                let grant = action.grant.filter(|_| answer.grant_for.is_some());
-                let grant =
-                    grant.map(|length| format!(", with a grant for {}", humantime::format_duration(length)));
-                let verb = if decision == Decision::Approved { "approved" } else { "denied" };
-                Ok(say!("{} {verb}{}", show::qualified(&decided), grant.unwrap_or_default())?)
-            }
-            (Err(error), _) => {
-                // If someone else was faster, that is the thing to say.
-                self.store
-                    .get(&key(request))
-                    .await
-                    .ok()
-                    .flatten()
-                    .map_or(Ok(()), |latest| check(&latest, &answer))?;
-                Err(self.explain(error))
-            }
+        let answer = action.answer(decision, crate::kubeconfig::user(self.cluster.as_ref()).await?);
+        let decided = self.record(request, &answer).await?;
+        if let Some(format) = action.output {
+            return show::object(&decided, format);
         }
+        let grant = action.grant.filter(|_| answer.grant_for.is_some());
+        let grant = grant.map(|length| format!(", with a grant for {}", humantime::format_duration(length)));
+        let verb = if decision == Decision::Approved { "approved" } else { "denied" };
+        Ok(say!("{} {verb}{}", show::qualified(&decided), grant.unwrap_or_default())?)
+    }
+
+    /// Stores an answer, or says why it cannot be taken.
+    pub async fn record(&self, request: &ApprovalRequest, answer: &Answer) -> Result<ApprovalRequest> {
+        check(request, answer)?;
+        let error = match self.store.decide(request, answer).await {
+            Ok(decided) => return Ok(decided),
+            Err(error) => error,
+        };
+        // If someone else was faster, that is the thing to say.
+        self.store.get(&key(request)).await.ok().flatten().map_or(Ok(()), |latest| check(&latest, answer))?;
+        Err(self.explain(error))
     }
 
     fn explain(&self, error: Error) -> anyhow::Error {
@@ -215,7 +210,7 @@ impl Action {
     }
 }
 
-fn is_waiting(request: &ApprovalRequest) -> bool {
+pub(crate) fn is_waiting(request: &ApprovalRequest) -> bool {
     request.is_bound() && lifecycle::undecidable(request, Timestamp::now()).is_none()
 }
 

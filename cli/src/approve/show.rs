@@ -49,7 +49,7 @@ fn print(document: serde_json::Value, requests: &[ApprovalRequest], format: Form
 }
 
 /// A length of time as kubectl shows an age.
-fn roughly(seconds: i64) -> String {
+pub fn roughly(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ 0..120 => format!("{seconds}s"),
         seconds @ 120..7200 => format!("{}m", seconds / 60),
@@ -71,7 +71,7 @@ pub fn table(requests: &[ApprovalRequest], with_namespace: bool, with_header: bo
             name,
             inert(&call.agent),
             inert(&call.summary),
-            call.score.to_string(),
+            if request.spec.tool_change.is_some() { "-".into() } else { call.score.to_string() },
             inert(&call.reviewers.join(",")),
             age,
             left,
@@ -103,11 +103,13 @@ pub fn review(request: &ApprovalRequest) -> Result<()> {
     field("Service", [&review.service])?;
     field("Why", &review.why)?;
     field("Held", [&review.held])?;
-    field("Score", [&format!("{}. {}", review.score, review.explanation)])?;
-    field(
-        "Intent",
-        [&review.intent.map_or("none stated".into(), |intent| format!("the agent says: \"{intent}\""))],
-    )?;
+    match review.score {
+        Some(score) => field("Score", [&format!("{score}. {}", review.explanation)])?,
+        None => field("Meanwhile", [&review.explanation])?,
+    }
+    let intent = review.intent.map_or("none stated".into(), |intent| format!("the agent says: \"{intent}\""));
+    field("Intent", Some(&intent).filter(|_| !review.is_diff))?;
+    field("Before it", &review.recent)?;
     field("Headers", &review.headers)?;
     field(review.body_title, &review.body)?;
     let left = review.time_left.map(|left| humantime::format_duration(left).to_string());
@@ -122,8 +124,10 @@ pub fn review(request: &ApprovalRequest) -> Result<()> {
 /// It names the call again, since a long body pushes the headline off the screen.
 pub fn question(request: &ApprovalRequest, choices: &str) -> Result<()> {
     let mut out = anstream::stdout();
-    let question =
-        format!("Approve {} for {}?", inert(&request.spec.call.summary), inert(&request.spec.call.agent));
+    let call = &request.spec.call;
+    // Pins belong to the policy, whichever agent met the change.
+    let whom = if request.spec.tool_change.is_some() { &call.policy } else { &call.agent };
+    let question = format!("Approve {} for {}?", inert(&call.summary), inert(whom));
     write!(out, "\n{} {} ", paint(WAITING, question), paint(FAINT, format!("({choices})")))?;
     Ok(out.flush()?)
 }

@@ -1,6 +1,6 @@
 //! `--watch`: requests as they arrive, one key each.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ const READING_TIME: Duration = Duration::from_millis(400);
 
 struct Queue {
     changes: BoxStream<'static, Change>,
-    known: BTreeMap<Key, ApprovalRequest>,
+    known: HashMap<Key, ApprovalRequest>,
     /// The uids of those already presented.
     shown: HashSet<Option<String>>,
 }
@@ -31,11 +31,7 @@ struct Queue {
 impl Queue {
     async fn advance(&mut self) {
         match self.changes.next().await {
-            Some(Change::Listed(all)) => {
-                self.known = all.into_iter().map(|request| (key(&request), request)).collect()
-            }
-            Some(Change::Applied(request)) => drop(self.known.insert(key(&request), *request)),
-            Some(Change::Deleted(key)) => drop(self.known.remove(&key)),
+            Some(change) => change.apply_to(&mut self.known),
             None => std::future::pending().await,
         }
     }
@@ -115,7 +111,7 @@ impl Drop for Keyboard {
 pub(super) async fn run(desk: &Desk, action: &Action) -> Result<()> {
     // A watch retries for ever, so a missing permission is found out here.
     desk.waiting().await?;
-    let mut queue = Queue { changes: desk.store.watch()?, known: BTreeMap::new(), shown: HashSet::new() };
+    let mut queue = Queue { changes: desk.store.watch()?, known: HashMap::new(), shown: HashSet::new() };
     if action.output.is_none() && std::io::stdin().is_terminal() && std::io::stdout().is_terminal() {
         return present(desk, action, queue).await;
     }

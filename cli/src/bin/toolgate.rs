@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use toolgate_cli::{approve, demo, eval_model, keygen, scan, serve};
+use toolgate_cli::authoring::{check, explain, init, replay, test};
+use toolgate_cli::{approve, audit, demo, eval_model, keygen, scan, serve, suspend};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -14,8 +15,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     Demo(demo::Demo),
     Serve(Box<serve::Serve>),
+    Init(init::Init),
+    Check(check::Check),
+    Explain(explain::Explain),
+    Test(test::Test),
+    Replay(replay::Replay),
     Keygen(keygen::Keygen),
     Approve(approve::Standalone),
+    Suspend(suspend::Suspend),
+    Resume(suspend::Resume),
+    #[command(subcommand)]
+    Audit(audit::Audit),
     Scan(scan::Scan),
     EvalModel(eval_model::EvalModel),
     /// Print a shell completion script
@@ -31,8 +41,16 @@ fn main() -> ExitCode {
         match command {
             Command::Demo(demo) => demo.run().await,
             Command::Serve(serve) => serve.run().await,
+            Command::Init(init) => init.run().await,
+            Command::Check(check) => check.run().await,
+            Command::Explain(explain) => explain.run().await,
+            Command::Test(test) => test.run().await,
+            Command::Replay(replay) => replay.run().await,
             Command::Keygen(keygen) => keygen.run(),
             Command::Approve(approve) => approve.run().await,
+            Command::Suspend(suspend) => suspend.run().await,
+            Command::Resume(resume) => resume.run().await,
+            Command::Audit(audit) => audit.run().await,
             Command::Scan(scan) => scan.run(),
             Command::EvalModel(eval) => eval.run().await,
             Command::Completion { shell } => {

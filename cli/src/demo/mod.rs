@@ -12,11 +12,12 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
 use toolgate_control::process;
+use toolgate_control::telemetry::Telemetry;
 use toolgate_crds::Decision;
-use toolgate_gateway::Limits;
 use toolgate_gateway::run::{Options, Standalone};
 
 use crate::approve::{Action, Desk, ask};
+use crate::console::Console;
 use crate::keygen;
 use crate::style::{FAINT, STRONG, WAITING, paint, say};
 
@@ -37,7 +38,7 @@ fn free(port: u16) -> SocketAddr {
 impl Demo {
     /// Everything that it makes is in a temporary folder, which goes when it ends.
     pub async fn run(self) -> Result<()> {
-        process::init_logging(false, "warn");
+        let _logs = Telemetry::start(false, "warn")?;
         let tools = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let upstream = format!("http://{}/mcp", tools.local_addr()?);
         tokio::spawn(axum::serve(tools, shop::router()).into_future());
@@ -50,25 +51,23 @@ impl Demo {
             include_str!("policy.yaml").replace("UPSTREAM_URL", &upstream).replace("KEY_SHA256", &hash),
         )?;
         let [listen, admin] = if self.once { [0, 0] } else { [3000, 9090] }.map(free);
-        let options = Options {
-            listen,
-            admin,
-            data: data.clone(),
-            redis: None,
-            limits: Limits::default(),
-            origins: Vec::new(),
-            defaults: Default::default(),
+        let console = Console::standalone(&data);
+        let standalone = Standalone {
+            policy: policy.clone(),
+            secrets: Vec::new(),
+            retention: Duration::from_secs(3600),
+            console: console.router(),
         };
-        let gateway =
-            Standalone { policy: policy.clone(), secrets: Vec::new(), retention: Duration::from_secs(3600) }
-                .start(options)
-                .await?;
+        let gateway = standalone.start(Options { listen, admin, ..Options::local(data.clone()) }).await?;
+        if !self.once {
+            console.open(gateway.admin.address);
+        }
 
         let agent = Agent { url: format!("http://{}/mcp/default/shop", gateway.address), key };
         let show = async {
             self.play(&agent, &data).await?;
             if !self.once {
-                invite(&agent, &policy, &data, gateway.admin)?;
+                invite(&agent, &policy, &data, gateway.admin.address)?;
                 std::future::pending().await
             }
             anyhow::Ok(())
@@ -155,7 +154,7 @@ fn invite(agent: &Agent, policy: &Path, data: &Path, admin: SocketAddr) -> Resul
         ("Change the policy; it is reloaded when you save", format!("${{EDITOR:-vi}} {}", policy.display())),
         (
             "Read the audit log and the metrics",
-            format!("cat {}/audit/*.jsonl; curl http://{admin}/metrics", data.display()),
+            format!("{} audit show {}; curl http://{admin}/metrics", program.display(), data.display()),
         ),
     ] {
         say!("\n  {}\n  {command}", paint(FAINT, format!("# {comment}")))?;

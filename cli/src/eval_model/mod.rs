@@ -97,7 +97,7 @@ impl Case {
 
 fn default_policy() -> Option<Policy> {
     let spec = json!({"upstream": {"protocol": "HTTP", "url": "https://api.example.com"}});
-    let source = Source { namespace: "default", name: "eval", spec: &spec };
+    let source = Source { namespace: "default", name: "eval", spec: &spec, install_namespace: None };
     Policy::compile(&GatewayConfig::resolve(&source, &|_| Err(String::new()), &[], None).config?).ok()
 }
 

@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, watch};
 use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus};
 use toolgate_engine::approval::{Grant, binding, is_authentic, lifecycle};
 use toolgate_engine::keys::Keyring;
+use toolgate_engine::text::inert;
 
 use super::{Change, Error, Key, Store, key};
 
@@ -42,6 +43,8 @@ impl Grants {
 struct State {
     /// Dropping a sender tells those who wait on the request that it is gone.
     requests: HashMap<Key, watch::Sender<Arc<Tracked>>>,
+    /// The authentic ones, by the fingerprint of their call.
+    by_call: HashMap<String, HashSet<Key>>,
     /// Those deleted before their closing event. Only gateways collect them, so the list is bounded.
     unaudited: Vec<Arc<Tracked>>,
 }
@@ -49,6 +52,11 @@ struct State {
 impl State {
     fn forget(&mut self, key: &Key) {
         let last = self.requests.remove(key).map(|slot| slot.borrow().clone());
+        if let Some(fingerprint) = last.as_ref().map(|last| &last.request.spec.call.fingerprint)
+            && self.by_call.get_mut(fingerprint).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+        {
+            self.by_call.remove(fingerprint);
+        }
         let is_owed_an_event =
             |last: &Arc<Tracked>| last.authentic && !lifecycle::stored(&last.request).audited;
         self.unaudited.extend(last.filter(is_owed_an_event).filter(|_| self.unaudited.len() < 1000));
@@ -108,6 +116,22 @@ impl Approvals {
         request.metadata.managed_fields = None;
         let tracked = Arc::new(Tracked { authentic: is_authentic(&request, &self.keys), request });
         let mut state = self.state.lock();
+        let Tracked { request, authentic } = &*tracked;
+        if *authentic {
+            state.by_call.entry(request.spec.call.fingerprint.clone()).or_default().insert(key(request));
+        }
+        let was_decided = state
+            .requests
+            .get(&key(request))
+            .is_some_and(|known| known.borrow().request.spec.decision.is_some());
+        // The process log is kept elsewhere, so this shows a decision that was cut from the audit log.
+        if let Some(decision) =
+            request.spec.decision.filter(|_| !was_decided && !lifecycle::stored(request).audited)
+        {
+            let ((namespace, name), by) =
+                (key(request), inert(request.spec.decided_by.as_deref().unwrap_or_default()));
+            tracing::info!(%namespace, request = %name, policy = %request.policy_key(), ?decision, %by, "approval decision");
+        }
         let slot = state
             .requests
             .entry(key(&tracked.request))
@@ -138,6 +162,21 @@ impl Approvals {
             .values()
             .filter_map(|slot| Some(slot.borrow()).filter(|known| wanted(known)).map(|known| known.clone()))
             .collect()
+    }
+
+    /// The authentic requests for the call with this fingerprint.
+    pub fn of_call(&self, fingerprint: &str) -> Vec<Arc<Tracked>> {
+        let state = self.state.lock();
+        let known =
+            state.by_call.get(fingerprint).into_iter().flatten().filter_map(|key| state.requests.get(key));
+        let is_it =
+            |known: &Arc<Tracked>| known.authentic && known.request.spec.call.fingerprint == fingerprint;
+        known.map(|slot| slot.borrow().clone()).filter(is_it).collect()
+    }
+
+    /// Records a person's decision.
+    pub async fn decide(&self, request: &ApprovalRequest, answer: &lifecycle::Answer) -> Result<(), Error> {
+        self.store.decide(request, answer).await.map(|decided| drop(self.track(decided)))
     }
 
     /// One request as the store has it now.

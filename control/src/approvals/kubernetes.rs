@@ -1,10 +1,12 @@
 //! ApprovalRequests as Kubernetes objects.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use futures_util::future::try_join_all;
+use futures_util::stream::{self, BoxStream};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Event;
@@ -21,18 +23,21 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// One unreadable object must not hide the others.
 type Guarded = DeserializeGuard<ApprovalRequest>;
 
-/// The requests of one namespace, or of all.
+/// The requests of some namespaces, or of all.
 pub struct Kubernetes {
     client: Client,
-    scope: Api<Guarded>,
+    scopes: Vec<Api<Guarded>>,
 }
 
 impl Kubernetes {
-    /// `namespace` limits listing and watching.
-    pub fn new(client: Client, namespace: Option<&str>) -> Self {
-        let scope = namespace
-            .map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
-        Self { client, scope }
+    /// `namespaces`, unless there are none, limit listing and watching.
+    pub fn new(client: Client, namespaces: &[String]) -> Self {
+        Self {
+            scopes: cluster::scopes(&client, namespaces, &(), |client, namespace, ()| {
+                Api::namespaced(client, namespace)
+            }),
+            client,
+        }
     }
 
     fn beside(&self, request: &ApprovalRequest) -> Api<ApprovalRequest> {
@@ -40,12 +45,16 @@ impl Kubernetes {
     }
 }
 
-async fn attempt<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+pub(crate) async fn attempt<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     let late =
         |_| Error::Unavailable(format!("the API server did not answer within {} s", PATIENCE.as_secs()));
     tokio::time::timeout(PATIENCE, request).await.map_err(late)?.map_err(|error| match &error {
         kube::Error::Api(status)
-            if status.code == 409 || status.code == 404 && status.message.starts_with("approvalrequests") =>
+            if status.code == 409
+                || status.code == 404
+                    && ["approvalrequests", "configmaps"]
+                        .iter()
+                        .any(|kind| status.message.starts_with(kind)) =>
         {
             Error::Conflict
         }
@@ -71,8 +80,9 @@ impl Store for Kubernetes {
     }
 
     async fn list(&self) -> Result<Vec<ApprovalRequest>, Error> {
-        let listed = attempt(self.scope.list(&ListParams::default())).await?;
-        Ok(listed.items.into_iter().filter_map(|guarded| guarded.0.ok()).collect())
+        let everything = ListParams::default();
+        let listed = try_join_all(self.scopes.iter().map(|scope| attempt(scope.list(&everything)))).await?;
+        Ok(listed.into_iter().flatten().filter_map(|guarded| guarded.0.ok()).collect())
     }
 
     async fn swap_status(&self, request: ApprovalRequest) -> Result<ApprovalRequest, Error> {
@@ -94,25 +104,51 @@ impl Store for Kubernetes {
     }
 
     fn watch(&self) -> Result<BoxStream<'static, Change>, Error> {
-        let mut listed = Vec::new();
-        let changes = cluster::changes(self.scope.clone(), None).filter_map(move |event| {
-            std::future::ready(match event {
-                Event::Init => {
-                    listed.clear();
-                    None
-                }
-                Event::InitApply(guarded) => {
-                    listed.extend(guarded.0.ok());
-                    None
-                }
-                Event::InitDone => Some(Change::Listed(std::mem::take(&mut listed))),
-                Event::Apply(guarded) => guarded.0.ok().map(|request| Change::Applied(request.into())),
-                Event::Delete(guarded) => Some(Change::Deleted((
-                    guarded.meta().namespace.clone().unwrap_or_default(),
-                    guarded.name_any(),
-                ))),
-            })
-        });
-        Ok(changes.boxed())
+        let each = self.scopes.iter().enumerate();
+        let events = each
+            .map(|(scope, api)| cluster::changes(api.clone(), None).map(move |event| (scope, event)).boxed());
+        let mut merger = Merger::new(self.scopes.len());
+        Ok(stream::select_all(events)
+            .flat_map(move |(scope, event)| stream::iter(merger.take(scope, event)))
+            .boxed())
+    }
+}
+
+/// Makes one watch of several, each of which lists again whenever it must.
+struct Merger {
+    /// Everything so far, and the scopes that have yet to list, until there are none.
+    first: Option<(HashMap<Key, ApprovalRequest>, HashSet<usize>)>,
+    /// For each scope, what it holds; and while it lists, what it held that has not come again.
+    keys: HashMap<usize, [HashSet<Key>; 2]>,
+}
+
+impl Merger {
+    fn new(scopes: usize) -> Self {
+        Self { first: Some((HashMap::new(), (0..scopes).collect())), keys: HashMap::new() }
+    }
+
+    fn take(&mut self, scope: usize, event: Event<Guarded>) -> Vec<Change> {
+        let [held, missing] = self.keys.entry(scope).or_default();
+        let key_of =
+            |guarded: &Guarded| (guarded.meta().namespace.clone().unwrap_or_default(), guarded.name_any());
+        let has_listed = matches!(event, Event::InitDone);
+        let changes = match event {
+            Event::Init => {
+                missing.extend(held.drain());
+                Vec::new()
+            }
+            Event::InitApply(guarded) | Event::Apply(guarded) => {
+                missing.remove(&key_of(&guarded));
+                held.insert(key_of(&guarded));
+                guarded.0.into_iter().map(|request| Change::Applied(request.into())).collect()
+            }
+            Event::InitDone => missing.drain().map(Change::Deleted).collect(),
+            Event::Delete(guarded) => held.take(&key_of(&guarded)).into_iter().map(Change::Deleted).collect(),
+        };
+        let Some((all, waiting)) = &mut self.first else { return changes };
+        changes.into_iter().for_each(|change| change.apply_to(all));
+        waiting.retain(|other| *other != scope || !has_listed);
+        let whole = self.first.take_if(|(_, waiting)| waiting.is_empty());
+        whole.into_iter().map(|(all, _)| Change::Listed(all.into_values().collect())).collect()
     }
 }

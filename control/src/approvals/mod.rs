@@ -2,8 +2,10 @@
 
 mod folder;
 mod index;
-mod kubernetes;
+pub(crate) mod kubernetes;
 mod sweep;
+
+use std::collections::HashMap;
 
 use async_trait::async_trait;
 pub use folder::Folder;
@@ -45,6 +47,17 @@ pub enum Change {
     Applied(Box<ApprovalRequest>),
     /// One is gone.
     Deleted(Key),
+}
+
+impl Change {
+    /// Brings a copy of the store up to date.
+    pub fn apply_to(self, copy: &mut HashMap<Key, ApprovalRequest>) {
+        match self {
+            Self::Listed(all) => *copy = all.into_iter().map(|request| (key(&request), request)).collect(),
+            Self::Applied(request) => drop(copy.insert(key(&request), *request)),
+            Self::Deleted(key) => drop(copy.remove(&key)),
+        }
+    }
 }
 
 /// Kubernetes, or a folder.

@@ -5,11 +5,30 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
-use toolgate_crds::{API_VERSION, GROUP};
+use toolgate_crds::{API_VERSION, CREDENTIAL_LABEL, GROUP};
 use toolgate_engine::policy::{Problem, is_name};
-use toolgate_engine::text::{inert, suggest};
+use toolgate_engine::scan::Detector;
+use toolgate_engine::text::{inert, shorten, suggest};
 
 use super::yaml;
+
+const METADATA: [&str; 15] = [
+    "name",
+    "namespace",
+    "labels",
+    "annotations",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "managedFields",
+    "ownerReferences",
+    "finalizers",
+    "generateName",
+    "selfLink",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+];
 
 /// A Secret's values, by key.
 pub type SecretData = BTreeMap<String, Vec<u8>>;
@@ -23,6 +42,8 @@ pub struct Fault {
     pub line: Option<u64>,
     /// The field, the fault and the remedy.
     pub message: String,
+    /// The line's text, unless it could show a secret.
+    pub snippet: Option<String>,
 }
 
 impl std::fmt::Display for Fault {
@@ -49,34 +70,50 @@ pub struct Manifest {
     /// Each with its `spec`, unchecked.
     pub policies: Vec<Object<Value>>,
     pub secrets: Vec<Object<SecretData>>,
+    /// The Secrets that a policy in a cluster could not name.
+    pub unlabelled: Vec<(String, String)>,
+    /// The documents that hold `cases`, for `toolgate test`.
+    pub suites: Vec<(Place, Value)>,
+    /// What is wrong with the objects that are left out.
+    pub faults: Vec<Fault>,
 }
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self, Fault> {
-        let fault = |line, message| Fault { path: path.into(), line, message };
+        let fault = |line, message| Fault { path: path.into(), line, message, snippet: None };
         let bytes = std::fs::read(path).map_err(|error| fault(None, format!("cannot be read: {error}")))?;
         let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
         let documents = yaml::documents(&text).map_err(|(line, message)| fault(Some(line), message))?;
-        let mut manifest = Self { path: path.into(), text, policies: Vec::new(), secrets: Vec::new() };
+        let mut manifest = Self {
+            path: path.into(),
+            text,
+            policies: Vec::new(),
+            secrets: Vec::new(),
+            unlabelled: Vec::new(),
+            suites: Vec::new(),
+            faults: Vec::new(),
+        };
         for (index, document) in documents.into_iter().enumerate() {
-            manifest.add(document, Place(index, String::new()))?;
+            manifest.add(document, Place(index, String::new()));
         }
         Ok(manifest)
     }
 
     pub fn fault(&self, place: &Place, problem: &Problem) -> Fault {
         let line = yaml::line_of(&self.text, place.0, &format!("{}.{}", place.1, problem.field));
-        Fault { path: self.path.clone(), line: Some(line), message: problem.to_string() }
+        let is_secret = ["data", "stringData"].contains(&problem.field.as_str());
+        let text = self.text.lines().nth(line.saturating_sub(1) as usize).filter(|_| !is_secret);
+        let snippet = text.map(|text| inert(&shorten(&Detector::default().mask("", text.trim_end()), 160)));
+        Fault { path: self.path.clone(), line: Some(line), message: problem.to_string(), snippet }
     }
 
-    fn add(&mut self, mut object: Value, place: Place) -> Result<(), Fault> {
+    fn add(&mut self, mut object: Value, place: Place) {
         let [version, kind] =
             ["apiVersion", "kind"].map(|key| object.get(key).and_then(Value::as_str).unwrap_or_default());
         if kind.ends_with("List") {
             let items =
                 object.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
-            let mut items = items.into_iter().enumerate();
-            return items.try_for_each(|(index, item)| {
+            return items.into_iter().enumerate().for_each(|(index, item)| {
                 self.add(item, Place(place.0, format!("{}.items[{index}]", place.1)))
             });
         }
@@ -86,11 +123,23 @@ impl Manifest {
         let added = if meant_as_policy {
             identify(&object, &place, policy).map(|policy| self.policies.push(policy))
         } else if (version, kind) == ("v1", "Secret") {
-            identify(&object, &place, secret).map(|secret| self.secrets.push(secret))
+            let label = object.pointer("/metadata/labels").and_then(|labels| labels.get(CREDENTIAL_LABEL));
+            identify(&object, &place, secret).map(|secret| {
+                self.unlabelled.extend(
+                    label
+                        .is_none_or(|value| value != "true")
+                        .then(|| (secret.namespace.clone(), secret.name.clone())),
+                );
+                self.secrets.push(secret)
+            })
         } else {
+            self.suites.extend(
+                object.get("cases").filter(|_| kind.is_empty()).map(|_| (place.clone(), object.clone())),
+            );
             Ok(())
         };
-        added.map_err(|problem| self.fault(&place, &problem))
+        let fault = added.err().map(|problem| self.fault(&place, &problem));
+        self.faults.extend(fault);
     }
 }
 
@@ -107,7 +156,10 @@ fn identify<T>(
     let name = |key: &str, default: Option<&str>| {
         let given =
             object.get("metadata").and_then(|metadata| metadata.get(key)).filter(|value| !value.is_null());
-        let valid = given.map_or(default, Value::as_str).filter(|name| is_name(name)).map(str::to_owned);
+        let valid = given
+            .map_or(default, Value::as_str)
+            .filter(|name| is_name(name) && (key == "name" || name.len() <= 63 && !name.contains('.')))
+            .map(str::to_owned);
         valid.ok_or_else(|| {
             problem(
                 &format!("metadata.{key}"),
@@ -141,6 +193,22 @@ fn policy(object: &Value) -> Result<Value, Problem> {
         if object.get(field).and_then(Value::as_str) != Some(expected) {
             return Err(problem(field, format!("this is missing or unknown; write `{expected}`")));
         }
+    }
+    let metadata = object.get("metadata").and_then(Value::as_object).into_iter().flatten();
+    if let Some((stray, _)) = metadata.clone().find(|(key, _)| !METADATA.contains(&key.as_str())) {
+        return Err(problem(
+            &format!("metadata.{stray}"),
+            format!("unknown field; {}", suggest(stray, &METADATA)),
+        ));
+    }
+    let is_text = |map: &Value| {
+        map.is_null() || map.as_object().is_some_and(|entries| entries.values().all(Value::is_string))
+    };
+    if let Some((map, _)) = metadata
+        .into_iter()
+        .find(|(key, map)| matches!(key.as_str(), "labels" | "annotations") && !is_text(map))
+    {
+        return Err(problem(&format!("metadata.{map}"), "a value is not text; quote it"));
     }
     let spec = object
         .get("spec")

@@ -1,18 +1,21 @@
 //! Standalone policies: the same manifests as in a cluster, in a file or a folder.
 
+mod draft;
 mod manifest;
 mod yaml;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
+pub use draft::{Draft, Suite};
 pub use manifest::Fault;
 use manifest::Manifest;
 use toolgate_crds::SecretRef;
 use toolgate_engine::policy::{GatewayConfig, Problem, Source};
 
 use crate::approvals::Grants;
+use crate::disk::stamp;
 
 /// A Secret's value given on the command line. It serves every namespace, and outranks a manifest.
 pub struct GivenSecret {
@@ -34,12 +37,14 @@ pub struct PolicyFiles {
     /// The last readable state of each file.
     manifests: BTreeMap<PathBuf, Manifest>,
     configs: BTreeMap<String, GatewayConfig>,
+    /// Set if the files are only being looked over: the install namespace that they are meant for.
+    draft_for: Option<String>,
 }
 
 impl PolicyFiles {
     /// Nothing is read yet. The data folder is left out if it lies under `root`.
     pub fn new(root: PathBuf, data: PathBuf, given: Vec<GivenSecret>) -> Self {
-        Self { root, data, given, manifests: BTreeMap::new(), configs: BTreeMap::new() }
+        Self { root, data, given, manifests: BTreeMap::new(), configs: BTreeMap::new(), draft_for: None }
     }
 
     /// The files as they are now.
@@ -66,10 +71,17 @@ impl PolicyFiles {
     /// Reads the listed files. One that has become unreadable keeps its last readable state.
     pub fn read(&mut self, listing: &Listing) -> Vec<Fault> {
         self.manifests.retain(|path, _| listing.0.contains_key(path));
-        let mut read = |path: &PathBuf| {
-            Manifest::read(path).map(|manifest| self.manifests.insert(path.clone(), manifest)).err()
+        let read = |path: &PathBuf| match Manifest::read(path) {
+            Ok(mut manifest) => {
+                let faults = std::mem::take(&mut manifest.faults);
+                if faults.is_empty() || self.draft_for.is_some() {
+                    self.manifests.insert(path.clone(), manifest);
+                }
+                faults
+            }
+            Err(fault) => vec![fault],
         };
-        listing.0.keys().filter_map(&mut read).collect()
+        listing.0.keys().flat_map(read).collect()
     }
 
     /// Works out the configs. A policy that has become broken keeps its last good one.
@@ -102,14 +114,21 @@ impl PolicyFiles {
                     let stored = || {
                         Some(secrets.get(&(&policy.namespace, &wanted.name))?.get(&wanted.key)?.as_slice())
                     };
-                    given.or_else(stored).map(|value| String::from_utf8_lossy(value).into_owned()).ok_or_else(|| {
+                    let assumed = || {
+                        self.draft_for.as_ref().map(|_| draft::stand_in(&policy.content, wanted).as_bytes())
+                    };
+                    given.or_else(stored).or_else(assumed).map(|value| String::from_utf8_lossy(value).into_owned()).ok_or_else(|| {
                         let SecretRef { name, key } = wanted;
                         let namespace = &policy.namespace;
                         format!("no Secret `{name}` with key `{key}` in namespace `{namespace}`; add its manifest, or pass `--secret {name}/{key}=env:VAR`")
                     })
                 };
-                let source =
-                    Source { namespace: &policy.namespace, name: &policy.name, spec: &policy.content };
+                let source = Source {
+                    namespace: &policy.namespace,
+                    name: &policy.name,
+                    spec: &policy.content,
+                    install_namespace: self.draft_for.as_deref().filter(|home| !home.is_empty()),
+                };
                 let resolution =
                     GatewayConfig::resolve(&source, &lookup, grants.of(&key), self.configs.get(&key));
                 faults
@@ -125,11 +144,6 @@ impl PolicyFiles {
     pub fn configs(&self) -> impl Iterator<Item = &GatewayConfig> {
         self.configs.values()
     }
-}
-
-fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
-    let metadata = path.metadata().ok()?;
-    Some((metadata.modified().ok()?, metadata.len()))
 }
 
 #[cfg(test)]

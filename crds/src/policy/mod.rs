@@ -42,8 +42,14 @@ pub use upstream::*;
 )]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct GatePolicySpec {
-    /// The MCP server or HTTP API to guard, and the credential that the gateway uses for it.
-    pub upstream: Upstream,
+    /// The MCP server or HTTP API to guard, and the credential that the gateway uses for it. Every
+    /// policy but a baseline needs one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upstream: Option<Upstream>,
+    /// Whether the denials, constraints and approvals of `rules` apply to every other policy. A
+    /// baseline lives in the install namespace and has no upstream. The default is `false`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baseline: bool,
     /// Who may call the upstream. With none, nobody may.
     #[serde(default, skip_serializing_if = "is_default")]
     pub agents: Vec<Agent>,
@@ -72,6 +78,18 @@ pub struct GatePolicySpec {
     /// How calls are scored, and the score that holds one for a person.
     #[serde(default, skip_serializing_if = "is_default")]
     pub risk: Risk,
+    /// Holds calls that a result may have steered. `Strict` holds every Write or Destructive call once
+    /// the conversation has read an untrusted result, `Targeted` only those that look steered by one.
+    /// The default is `None`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flow: Flow,
+    /// What `flow` takes for one conversation: a `Session`, or with `Agent` all of an agent's calls,
+    /// whatever `Agent-Session` and `Agent-Task` say. The default is `Session`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flow_scope: FlowScope,
+    /// How an MCP server's tool definitions are treated. By default they are pinned.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tools: Tools,
     /// Deadlines and limits for held calls.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval: Approval,

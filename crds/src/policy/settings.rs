@@ -131,4 +131,51 @@ pub struct Approval {
     /// The longest standing grant that a reviewer may give. Without it, they may give none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_grant: Option<String>,
+    /// A Slack channel in which held calls can also be decided. Without it, nothing is posted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slack: Option<Slack>,
+}
+
+/// Deciding from Slack.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Slack {
+    /// The channel's id, such as `C0123456789`. The app must be a member.
+    pub channel: String,
+    /// For each `reviewers` group, or `default`, the ids of the Slack users who may decide. With
+    /// none, nobody may.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approvers: BTreeMap<String, Vec<String>>,
+}
+
+/// Which calls are held for what the conversation has read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Flow {
+    /// None.
+    #[default]
+    None,
+    /// Those that look steered.
+    Targeted,
+    /// All that change anything.
+    Strict,
+}
+
+/// What counts as one conversation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum FlowScope {
+    /// The calls with one `Agent-Session`.
+    #[default]
+    Session,
+    /// All of an agent's calls.
+    Agent,
+}
+
+/// Settings for an MCP server's tools.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tools {
+    /// Whether agents keep getting the definitions that were first listed until a person approves a
+    /// change. The default is `true`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pin: Option<bool>,
 }

@@ -80,15 +80,18 @@ async fn an_ordinary_call_makes_one_round_trip_to_redis_before_and_one_after() {
                 .split_once(&format!("cmdstat_{command}:calls="))
                 .map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
         };
-        // Each round trip is one transaction, and nothing else is sent.
-        assert_eq!(calls("get") + calls("set") + calls("eval"), 0);
-        calls("exec")
+        // The counters' transaction leaves together with the first script.
+        assert_eq!(calls("eval"), 0);
+        (calls("evalsha"), calls("exec"))
     };
+    // The first call loads the scripts.
+    gateway.tool(1, "first", json!({})).spawn().await.unwrap();
+    redis.query::<()>(&["CONFIG", "RESETSTAT"]);
     upstream.answer(false);
     let call = gateway.tool(1, "t", json!({})).spawn();
-    upstream.reaches(1).await;
-    assert_eq!(writes(), 1);
+    upstream.reaches(2).await;
+    assert_eq!(writes(), (1, 1));
     upstream.answer(true);
     call.await.unwrap();
-    assert_eq!(writes(), 2);
+    assert_eq!(writes(), (2, 1));
 }

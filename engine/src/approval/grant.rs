@@ -78,7 +78,7 @@ impl Grant {
 
 /// A finding's message names the kind of data and its place, and those are what was approved.
 fn is_same(approved: &Hold, hold: &Hold) -> bool {
-    let same_cause = (&approved.reason, &approved.rule, &approved.reviewers)
-        == (&hold.reason, &hold.rule, &hold.reviewers);
+    let same_cause = (&approved.reason, &approved.rule, &approved.reviewers, &approved.baseline)
+        == (&hold.reason, &hold.rule, &hold.reviewers, &hold.baseline);
     same_cause && (!matches!(hold.reason.as_str(), "secret" | "pii") || approved.message == hold.message)
 }

@@ -12,7 +12,7 @@ use crate::call::{Call, headers, mcp};
 use crate::json::object;
 use crate::keys::{Keyring, feed};
 use crate::packed::{pack, unpack};
-use crate::policy::{Caller, Policy};
+use crate::policy::{ApprovalSettings, Baseline, Caller, Policy};
 use crate::risk::{FAILURE_HOLD, Score};
 use crate::text::{inert, shorten};
 use crate::verdict::{Reason, Refusal};
@@ -45,9 +45,22 @@ pub struct Held<'a> {
     pub holds: &'a [Hold],
     /// Its risk score.
     pub score: &'a Score,
+    /// The baseline whose rule holds it, if one does. Its namespace and settings then apply.
+    pub baseline: Option<&'a Baseline>,
 }
 
 impl Held<'_> {
+    /// Where its request is created.
+    pub fn namespace(&self) -> &str {
+        self.baseline.map_or(&self.policy.namespace, |baseline| &baseline.namespace)
+    }
+
+    /// Its deadlines and limits.
+    pub fn settings(&self) -> &ApprovalSettings {
+        self.baseline
+            .map_or(&self.policy.approval, |baseline| baseline.approval(self.policy.upstream.protocol))
+    }
+
     /// What the reviewer sees, with the request that will run sealed beside it. `wire_body` is the
     /// body as it will be sent, which may be compressed.
     pub fn for_review(
@@ -79,7 +92,7 @@ impl Held<'_> {
         let summary = call.name().map_or_else(|| format!("{} {below}", call.method), str::to_owned);
         let shown_headers =
             headers::joined(call.headers).filter(|(name, _)| !matches!(*name, "cookie" | "mcp-session-id"));
-        let settings = &policy.approval;
+        let settings = self.settings();
         let only_the_model_failed = self.score.is_fallback()
             && self.holds.len() == 1
             && self.holds.iter().all(|hold| hold.reason == Reason::Risk.name());
@@ -90,6 +103,8 @@ impl Held<'_> {
             agent: self.caller.name.clone(),
             agent_id: self.caller.id.to_string(),
             policy: policy.name.clone(),
+            policy_namespace: (self.namespace() != policy.namespace).then(|| policy.namespace.clone()),
+            recent: Vec::new(),
             method: call.method.into(),
             url: format!("{}{below}", policy.upstream.base()),
             tool: call.name().map(str::to_owned),
@@ -170,16 +185,16 @@ pub fn is_authentic(request: &ApprovalRequest, keys: &Keyring) -> bool {
 fn with_bound_parts<T>(request: &ApprovalRequest, use_parts: impl FnOnce(&[&str]) -> T) -> T {
     let [uid, namespace, name] = [&request.metadata.uid, &request.metadata.namespace, &request.metadata.name]
         .map(|part| part.as_deref().unwrap_or_default());
-    use_parts(&[
-        "binding/1",
-        uid,
-        namespace,
-        name,
-        &serde_json::to_string(&request.spec.call).unwrap_or_default(),
-    ])
+    let [call, change] =
+        [serde_json::to_string(&request.spec.call), serde_json::to_string(&request.spec.tool_change)];
+    use_parts(&["binding/1", uid, namespace, name, &call.unwrap_or_default(), &change.unwrap_or_default()])
 }
 
-/// Whether the groups that reviewed `held` include all that hold the call now.
+/// Whether the groups that reviewed `held` include all that hold the call now. A team's group never
+/// stands in for a baseline's of the same name.
 pub fn covers(held: &HeldCall, holds: &[Hold]) -> bool {
-    holds.iter().all(|hold| held.reviewers.contains(&hold.reviewers))
+    let is_a_baselines = held.holds.iter().any(|hold| hold.baseline.is_some());
+    holds
+        .iter()
+        .all(|hold| held.reviewers.contains(&hold.reviewers) && (hold.baseline.is_none() || is_a_baselines))
 }

@@ -20,6 +20,9 @@ const WAITER_GRACE: Duration = Duration::from_secs(2);
 /// How long a claim on the closing event lasts.
 const AUDIT_LEASE: Duration = Duration::from_secs(10);
 
+/// Why the open requests of a suspended agent end.
+pub const SUSPENDED: &str = "its agent was suspended";
+
 /// `now` as Kubernetes stores it, in whole seconds.
 pub fn time(now: Timestamp) -> Time {
     Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
@@ -38,6 +41,7 @@ pub fn stored(request: &ApprovalRequest) -> Status {
 pub fn deadline(request: &ApprovalRequest, status: &Status) -> Option<Timestamp> {
     let call = &request.spec.call;
     match status.phase {
+        _ if status.is_final() => None,
         Phase::Pending => Some(call.expires_at.0),
         Phase::Approved => {
             // The extra second makes up for the fraction that `decidedAt` lost.
@@ -57,6 +61,9 @@ pub fn settled(request: &ApprovalRequest, now: Timestamp) -> Status {
     match (status.phase, request.spec.decision, overdue) {
         (Phase::Pending, Some(Decision::Denied), _) => {
             ended(decided, Phase::Denied, "a reviewer denied it", now)
+        }
+        (Phase::Pending, Some(Decision::Approved), false) if request.spec.tool_change.is_some() => {
+            ended(decided, Phase::Approved, "a reviewer approved it, which moves the pin", now)
         }
         (Phase::Pending, Some(Decision::Approved), false) => Status { phase: Phase::Approved, ..decided },
         (Phase::Pending, _, true) => ended(status, Phase::Expired, "nobody decided in time", now),
@@ -124,8 +131,9 @@ pub fn claim(
     let status = settled(request, now);
     let continues =
         status.phase == Phase::Executing && input.is_some() && status.awaiting_input.as_deref() == input;
-    let may_run =
-        request.spec.decision == Some(Decision::Approved) && (status.phase == Phase::Approved || continues);
+    let may_run = request.spec.decision == Some(Decision::Approved)
+        && !status.is_final()
+        && (status.phase == Phase::Approved || continues);
     may_run.then(|| Status {
         phase: Phase::Executing,
         execution_deadline: Some(time(deadline)),
@@ -164,11 +172,11 @@ pub fn finish(request: &ApprovalRequest, ending: &Ending, audited: bool, now: Ti
     })
 }
 
-/// Ends a request whose call the policy no longer lets run. The caller writes the closing event.
+/// Ends a request whose call may no longer run.
 pub fn void(request: &ApprovalRequest, cause: &str, now: Timestamp) -> Option<Status> {
     let status = Some(settled(request, now))
-        .filter(|status| matches!(status.phase, Phase::Pending | Phase::Approved))?;
-    Some(Status { audit_claimed_at: Some(time(now)), ..ended(status, Phase::Expired, cause, now) })
+        .filter(|status| !status.is_final() && status.phase != Phase::Executing)?;
+    Some(ended(status, Phase::Expired, cause, now))
 }
 
 /// When a gateway with no call waiting on the request should write its closing event.
@@ -176,6 +184,7 @@ pub fn audit_due(request: &ApprovalRequest, now: Timestamp) -> Option<Timestamp>
     let status = Some(settled(request, now)).filter(|status| !status.audited)?;
     match (&status.audit_claimed_at, &status.finished_at) {
         (Some(claimed), _) => Some(later(claimed, AUDIT_LEASE)),
+        (None, Some(finished)) if request.spec.tool_change.is_some() => Some(finished.0),
         (None, Some(finished)) => Some(later(finished, WAITER_GRACE)),
         (None, None) => None,
     }
@@ -185,14 +194,14 @@ pub fn audit_due(request: &ApprovalRequest, now: Timestamp) -> Option<Timestamp>
 pub fn claim_audit(request: &ApprovalRequest, now: Timestamp) -> Option<Status> {
     let status = settled(request, now);
     let free = status.audit_claimed_at.as_ref().is_none_or(|claimed| now >= later(claimed, AUDIT_LEASE));
-    (status.phase.is_final() && !status.audited && free)
+    (status.is_final() && !status.audited && free)
         .then(|| Status { audit_claimed_at: Some(time(now)), ..status })
 }
 
 /// When a finished request may be deleted: once it is audited, kept for `retention`, no longer
 /// stands for a grant, and no longer keeps a denied call from being asked again.
 pub fn deletion_due(request: &ApprovalRequest, retention: Duration) -> Option<Timestamp> {
-    let status = request.status.as_ref().filter(|status| status.audited && status.phase.is_final())?;
+    let status = request.status.as_ref().filter(|status| status.audited && status.is_final())?;
     let kept = later(status.finished_at.as_ref().unwrap_or(&request.spec.call.held_at), retention);
     let denial = (status.phase == Phase::Denied).then_some(request.spec.call.expires_at.0);
     [Some(kept), denial, Grant::of(request).map(|grant| grant.until)].into_iter().flatten().max()
@@ -200,9 +209,9 @@ pub fn deletion_due(request: &ApprovalRequest, retention: Duration) -> Option<Ti
 
 /// Whether the same call, made now, belongs to this request rather than to a new one.
 pub fn is_open(request: &ApprovalRequest, now: Timestamp) -> bool {
-    match settled(request, now).phase {
-        Phase::Denied => now < request.spec.call.expires_at.0,
-        phase => !phase.is_final(),
+    match settled(request, now) {
+        Status { phase: Phase::Denied, .. } => now < request.spec.call.expires_at.0,
+        status => !status.is_final(),
     }
 }
 
@@ -214,6 +223,10 @@ pub fn refusal(request: &ApprovalRequest, status: &Status) -> Option<Refusal> {
             Refusal::new(Reason::ApprovalDenied, format!("{cause}, with the note \"{}\"", inert(note)))
         }
         (Phase::Denied, None) => Refusal::new(Reason::ApprovalDenied, cause),
+        (Phase::Expired, _) if status.slack.as_ref().is_some_and(|message| message.failed) => {
+            Refusal::new(Reason::NotificationFailed, cause).retry_after(Duration::from_secs(30))
+        }
+        (Phase::Expired, _) if cause == SUSPENDED => Refusal::new(Reason::Suspended, cause),
         (Phase::Expired, _) => {
             Refusal::new(Reason::ApprovalExpired, cause).retry_after(Duration::from_secs(1))
         }

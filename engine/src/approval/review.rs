@@ -10,7 +10,7 @@ use crate::json::{DEFAULT_DEPTH, Json};
 use crate::text::inert;
 
 /// A request in the order in which to read it. Every string is one line of inert text.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize)]
 pub struct Review {
     /// The real call: the tool, or the method and full URL.
     pub call: String,
@@ -22,14 +22,18 @@ pub struct Review {
     pub why: Vec<String>,
     /// When it was held.
     pub held: String,
-    /// The risk score, from 0 to 1.
-    pub score: f64,
+    /// The risk score, from 0 to 1. A change of tools has none.
+    pub score: Option<f64>,
     /// How the score came about.
     pub explanation: String,
     /// What the agent says that it is for.
     pub intent: Option<String>,
     /// The headers, without credentials.
     pub headers: Vec<String>,
+    /// The conversation's last few calls, oldest first.
+    pub recent: Vec<String>,
+    /// Whether `body` is a difference, whose lines start with `+ `, `- ` or two spaces.
+    pub is_diff: bool,
     /// What `body` is: the arguments, or a body and its encoding.
     pub body_title: &'static str,
     /// The whole body, laid out for reading.
@@ -47,12 +51,15 @@ impl Review {
     pub fn of(request: &ApprovalRequest, now: Timestamp) -> Self {
         let held = &request.spec.call;
         let policy = request.policy_key();
+        let change = request.spec.tool_change.as_ref();
         let (call, service) = match &held.tool {
+            _ if change.is_some() => (format!("Pin {}", held.summary), format!("{policy} ({})", held.url)),
             Some(tool) if held.method == "tools/call" => (tool.clone(), format!("{policy} ({})", held.url)),
             Some(name) => (format!("{} {name}", held.method), format!("{policy} ({})", held.url)),
             None => (format!("{} {}", held.method, held.url), policy),
         };
         let (body_title, body) = match Json::parse(held.body.as_bytes(), DEFAULT_DEPTH) {
+            _ if let Some(change) = change => ("Changes", crate::pins::difference(change)),
             _ if held.binary => ("Body (binary, in base64)", vec![held.body.clone()]),
             Ok(json) => (
                 if held.tool.is_some() { "Arguments" } else { "Body" },
@@ -82,7 +89,9 @@ impl Review {
                 held.held_at.0,
                 humantime::format_duration(seconds(held.held_at.0, now))
             ),
-            score: held.score,
+            score: change.is_none().then_some(held.score),
+            recent: held.recent.iter().map(|call| inert(call)).collect(),
+            is_diff: change.is_some(),
             explanation: inert(&held.explanation),
             intent: held.intent.as_deref().map(inert),
             headers: held.headers.iter().map(|(name, value)| inert(&format!("{name}: {value}"))).collect(),

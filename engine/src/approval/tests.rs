@@ -30,7 +30,7 @@ fn try_hold(request: &Request) -> Result<ApprovalRequest, Refusal> {
     let call = request.with_call(|call| {
         let (fingerprint, score) =
             (&fingerprint(&keys(), policy, caller, call), &policy.risk.base(call, None));
-        Held { policy, caller, call, fingerprint, holds, score }.for_review(
+        Held { policy, caller, call, fingerprint, holds, score, baseline: None }.for_review(
             call.body,
             &keys(),
             [0; 12],
@@ -39,7 +39,14 @@ fn try_hold(request: &Request) -> Result<ApprovalRequest, Refusal> {
     })?;
     let mut held = ApprovalRequest::new(
         "id",
-        ApprovalRequestSpec { call, decision: None, decided_by: None, note: None, grant_for: None },
+        ApprovalRequestSpec {
+            call,
+            tool_change: None,
+            decision: None,
+            decided_by: None,
+            note: None,
+            grant_for: None,
+        },
     );
     held.metadata.uid = Some("uid".into());
     held.status.get_or_insert_default().binding = Some(binding(&held, &keys()));

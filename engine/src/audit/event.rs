@@ -56,6 +56,9 @@ pub struct Outcome {
     pub replayed: bool,
     /// Where the time went.
     pub timings: Timings,
+    /// The trace that the call belongs to.
+    #[serde(rename = "traceId", skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
 }
 
 /// Durations in microseconds.
@@ -118,6 +121,7 @@ impl Default for Outcome {
             result: None,
             replayed: false,
             timings: Timings::default(),
+            trace_id: None,
         }
     }
 }
@@ -271,6 +275,7 @@ impl Subject {
             what.opaque.map(|body| masked.text("", &String::from_utf8_lossy(body)).into_owned()),
             &mut out,
         );
+        member("masked", masked.hid_something().then_some(true), &mut out);
         if masked.was_cut() {
             // Keyed, so that it cannot be used to guess what was masked.
             let digest =
@@ -367,7 +372,7 @@ mod tests {
         let args = json!({"password": "[secret]", "card": "[card]", "n": [1, true]});
         assert_eq!(
             event["call"],
-            json!({"method": "POST", "path": "/u/[email]", "query": {"to": "[email]"}, "args": args})
+            json!({"method": "POST", "path": "/u/[email]", "query": {"to": "[email]"}, "args": args, "masked": true})
         );
     }
 

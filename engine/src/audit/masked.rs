@@ -17,6 +17,7 @@ pub struct Masked<'a> {
     longest_string: usize,
     left: Cell<usize>,
     cut: Cell<bool>,
+    hid: Cell<bool>,
 }
 
 struct Shown<'a> {
@@ -28,12 +29,19 @@ struct Shown<'a> {
 impl<'a> Masked<'a> {
     /// Shows about `budget` bytes in all, and at most `longest_string` of any one string.
     pub fn new(detector: Option<Detector<'a>>, budget: usize, longest_string: usize) -> Self {
-        Self { detector, longest_string, left: Cell::new(budget), cut: Cell::new(false) }
+        Self {
+            detector,
+            longest_string,
+            left: Cell::new(budget),
+            cut: Cell::new(false),
+            hid: Cell::new(false),
+        }
     }
 
     /// The value of the field `key`. It is masked before it is cut, so that no half of a secret stays.
     pub fn text<'t>(&self, key: &str, text: &'t str) -> Cow<'t, str> {
         let masked = self.detector.map_or(text.into(), |detector| detector.mask(key, text));
+        self.hid.set(self.hid.get() || matches!(masked, Cow::Owned(_)) && masked != text);
         let room = self.longest_string.min(self.left.get().max(64));
         self.left.set(self.left.get().saturating_sub(masked.len().min(room) + 4));
         if masked.len() <= room {
@@ -51,6 +59,11 @@ impl<'a> Masked<'a> {
     /// Whether anything was left out so far.
     pub fn was_cut(&self) -> bool {
         self.cut.get()
+    }
+
+    /// Whether anything was masked so far.
+    pub fn hid_something(&self) -> bool {
+        self.hid.get()
     }
 
     fn is_spent(&self) -> bool {

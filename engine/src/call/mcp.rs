@@ -67,6 +67,8 @@ impl<'a> Call<'a> {
             payload: message.map_or(Payload::Empty, Payload::Message),
             intent: message.and_then(|message| meta(message, INTENT_KEY)),
             session: None,
+            task: None,
+            gaps: None,
         })
     }
 
@@ -125,6 +127,7 @@ fn read<'a>(message: &'a Json<'a>) -> Result<(&'a str, Target<'a>), Refusal> {
     let (feature, key) = match method {
         "tools/call" => (Feature::Tool, "name"),
         "prompts/get" => (Feature::Prompt, "name"),
+        "resources/subscribe" if is_modern(message) => return Ok((method, Target::Unknown)),
         "resources/read" | "resources/subscribe" => (Feature::Resource, "uri"),
         _ if PROTOCOL_METHODS.contains(&method) || method.starts_with("notifications/") => {
             return Ok((method, Target::Protocol));
@@ -156,7 +159,8 @@ fn refuse_lookalikes(object: &Json, known: &[&str]) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn meta<'a>(message: &'a Json, key: &str) -> Option<&'a str> {
+/// A string in the `_meta` of a message's `params`.
+pub fn meta<'a>(message: &'a Json, key: &str) -> Option<&'a str> {
     message.get("params")?.get("_meta")?.str_at(key)
 }
 

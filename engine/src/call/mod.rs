@@ -36,10 +36,32 @@ pub struct Call<'a> {
     pub intent: Option<&'a str>,
     /// The conversation, if the agent's host named one.
     pub session: Option<&'a str>,
+    /// What the user asked of the agent, if its host says.
+    pub task: Option<&'a str>,
+    /// Set if it is read back from the audit log, which does not keep all of a call.
+    pub gaps: Option<Gaps>,
+}
+
+/// What an audit event lacks of its call, beside the headers.
+#[derive(Clone, Copy, Debug)]
+pub struct Gaps {
+    /// Whether some values are masked.
+    pub masked: bool,
+    /// Whether some are shortened or left out.
+    pub cut: bool,
+}
+
+impl Gaps {
+    /// Whether this text may not be what was sent.
+    pub(crate) fn hide(self, text: &str) -> bool {
+        static MASK: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| crate::text::builtin(r"\[[A-Za-z_-][A-Za-z0-9_-]*\]"));
+        self.cut && text.contains('…') || self.masked && MASK.is_match(text)
+    }
 }
 
 /// What rules select by.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Target<'a> {
     /// A path below the upstream's URL.
     Http(Path<'a>),
@@ -76,6 +98,8 @@ impl<'a> Call<'a> {
             payload: Payload::parse(headers, body, max_depth)?,
             intent: None,
             session: None,
+            task: None,
+            gaps: None,
         };
         let hidden = matches!(call.payload, Payload::Opaque) && payload::names_a_method(headers, body);
         if hidden
@@ -86,6 +110,20 @@ impl<'a> Call<'a> {
             ));
         }
         Ok(call)
+    }
+
+    /// The same call, made to something else.
+    pub(crate) fn retargeted(&self, target: Target<'a>) -> Self {
+        Self { target, query: self.query.clone(), payload: self.payload.clone(), ..*self }
+    }
+
+    /// The tool, or the method and path, in a few words.
+    pub fn label(&self) -> std::borrow::Cow<'a, str> {
+        match (self.name(), self.path()) {
+            (Some(name), _) => crate::text::shorten(name, 60),
+            (_, Some(path)) => [self.method, " ", &crate::text::shorten(path.raw, 60)].concat().into(),
+            _ => crate::text::shorten(self.method, 60),
+        }
     }
 
     /// The tool's arguments, or the JSON or form body.

@@ -8,7 +8,7 @@ use crate::text::fold_case;
 use crate::verdict::Refusal;
 
 /// A path below the upstream's URL that no server can resolve to a place outside it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Path<'a> {
     /// As sent, and as forwarded.
     pub raw: &'a str,

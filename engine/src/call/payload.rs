@@ -14,7 +14,7 @@ use crate::scan::pattern;
 use crate::verdict::{Reason, Refusal};
 
 /// What a body holds.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Payload<'a> {
     /// Nothing.
     Empty,

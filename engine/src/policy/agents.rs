@@ -20,6 +20,19 @@ pub struct Caller {
     pub key: Option<KeyHash>,
 }
 
+impl Caller {
+    /// The agent under a name that no policy chose: `namespace/name` of its ServiceAccount, or its key's id.
+    pub fn unlabelled(&self) -> Self {
+        let name = self.id.strip_prefix("system:serviceaccount:").map(|account| account.replace(':', "/"));
+        Self { id: self.id.clone(), name: name.unwrap_or_else(|| self.id.to_string()), key: self.key }
+    }
+}
+
+/// The valid agents among those that a policy in `namespace` lists.
+pub fn callers(agents: &[Agent], namespace: &str) -> Vec<Caller> {
+    agents.iter().filter_map(|agent| caller(agent, namespace).ok()).collect()
+}
+
 pub(super) fn compile(config: &GatewayConfig, problems: &mut Problems) -> HashMap<Arc<str>, Arc<Caller>> {
     let mut callers = HashMap::new();
     for (index, agent) in config.spec.agents.iter().enumerate() {

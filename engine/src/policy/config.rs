@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use toolgate_crds::{GatePolicySpec, SecretRef};
 
-use super::problem::{Problems, read};
-use super::{Policy, Problem};
+use super::problem::{Problems, read_all};
+use super::{Baseline, Policy, Problem};
 use crate::approval::Grant;
 
 const FORMAT: u32 = 1;
@@ -39,6 +39,8 @@ pub struct Source<'a> {
     pub name: &'a str,
     /// Its `spec`, not yet checked.
     pub spec: &'a serde_json::Value,
+    /// The only namespace in which a baseline counts, where there is one.
+    pub install_namespace: Option<&'a str>,
 }
 
 /// What to serve for a policy, and what is wrong with it.
@@ -59,7 +61,18 @@ impl GatewayConfig {
         last_good: Option<&Self>,
     ) -> Resolution {
         let build = |spec| Self::build(source, spec, secrets, grants, last_good);
-        match read("spec", source.spec.clone()).map_err(|problem| vec![problem]).and_then(build) {
+        let (spec, unread) = read_all("spec", source.spec.clone());
+        let built = match (spec.map(build), unread.is_empty()) {
+            (Some(built), true) => built,
+            // What a dropped field leaves missing follows from a problem that is already listed.
+            (built, _) => {
+                let is_news = |new: &Problem| unread.iter().all(|old| !old.touches(new));
+                let more: Vec<_> =
+                    built.and_then(Result::err).into_iter().flatten().filter(is_news).collect();
+                Err([unread, more].concat())
+            }
+        };
+        match built {
             Ok(config) => Resolution { config: Some(config), problems: Vec::new() },
             Err(problems) => {
                 Resolution { config: last_good.and_then(|last| build(last.spec.clone()).ok()), problems }
@@ -75,6 +88,13 @@ impl GatewayConfig {
         last_good: Option<&Self>,
     ) -> Result<Self, Vec<Problem>> {
         let mut missing = Problems::default();
+        if let Some(home) = source.install_namespace.filter(|home| spec.baseline && *home != source.namespace)
+        {
+            missing.add(
+                "baseline",
+                format!("a baseline counts only in the install namespace; move it to `{home}`"),
+            );
+        }
         let lookup =
             |(field, reference)| Some((secret_id(reference), missing.keep(field, secrets(reference))?));
         let secrets = secret_refs(&spec).into_iter().filter_map(lookup).collect();
@@ -83,7 +103,11 @@ impl GatewayConfig {
         let known_to_compile =
             last_good.is_some_and(|last| last.spec == config.spec && last.secrets == config.secrets);
         if !known_to_compile {
-            let compiled = Policy::compile(&config).err().into_iter().flatten();
+            let compiled = match config.spec.baseline {
+                true => Baseline::compile(&config).err(),
+                false => Policy::compile(&config).err(),
+            };
+            let compiled = compiled.into_iter().flatten();
             let fresh: Vec<_> =
                 compiled.filter(|new| missing.0.iter().all(|old| old.field != new.field)).collect();
             missing.0.extend(fresh);
@@ -101,6 +125,11 @@ impl GatewayConfig {
         } else {
             Err(format!("it has the later format {}", config.version))
         }
+    }
+
+    /// Each Secret that the policy names, and where.
+    pub fn secret_refs(&self) -> Vec<(&'static str, &SecretRef)> {
+        secret_refs(&self.spec)
     }
 
     /// `namespace/name`.
@@ -132,7 +161,8 @@ fn secret_id(reference: &SecretRef) -> String {
 }
 
 fn secret_refs(spec: &GatePolicySpec) -> Vec<(&'static str, &SecretRef)> {
-    let auth = spec.upstream.auth.as_ref();
+    let upstream = spec.upstream.as_ref();
+    let auth = upstream.and_then(|upstream| upstream.auth.as_ref());
     let named = [
         ("upstream.auth.bearer.secretRef", auth.and_then(|auth| Some(&auth.bearer.as_ref()?.secret_ref))),
         ("upstream.auth.basic.secretRef", auth.and_then(|auth| Some(&auth.basic.as_ref()?.secret_ref))),
@@ -149,7 +179,7 @@ fn secret_refs(spec: &GatePolicySpec) -> Vec<(&'static str, &SecretRef)> {
             "results.model.apiKeySecretRef",
             spec.results.model.as_ref().and_then(|model| model.api_key_secret_ref.as_ref()),
         ),
-        ("upstream.ca.secretRef", spec.upstream.ca.as_ref().map(|ca| &ca.secret_ref)),
+        ("upstream.ca.secretRef", upstream.and_then(|upstream| Some(&upstream.ca.as_ref()?.secret_ref))),
     ];
     named.into_iter().filter_map(|(field, reference)| Some((field, reference?))).collect()
 }

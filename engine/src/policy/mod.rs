@@ -1,6 +1,7 @@
 //! From a GatePolicy to something that can judge calls.
 
 mod agents;
+mod baseline;
 mod config;
 pub(crate) mod problem;
 mod upstream;
@@ -9,11 +10,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use agents::Caller;
+pub use agents::{Caller, callers};
+pub use baseline::Baseline;
 pub use config::{GatewayConfig, Resolution, Secrets, Source};
 use problem::Problems;
-pub use problem::{Problem, duration, read};
-use toolgate_crds::{Mode, OnInjection, Protocol};
+pub use problem::{Problem, duration, read_all};
+use toolgate_crds::{Flow, FlowScope, Mode, OnInjection, Protocol};
 pub use upstream::{Credential, OAuth2Client, Upstream, endpoint, is_forbidden_address, sensitive};
 
 use crate::approval::Grant;
@@ -58,6 +60,12 @@ pub struct Policy {
     pub risk: risk::Settings,
     /// Deadlines and limits for held calls.
     pub approval: ApprovalSettings,
+    /// Which calls are held for what the conversation has read.
+    pub flow: Flow,
+    /// What that takes for one conversation.
+    pub flow_scope: FlowScope,
+    /// Whether the server's tools are pinned.
+    pub pins_tools: bool,
     /// Standing grants.
     pub grants: Vec<Grant>,
 }
@@ -80,12 +88,18 @@ impl Policy {
     /// Compiles a config, or lists all that is wrong with it.
     pub fn compile(config: &GatewayConfig) -> Result<Self, Vec<Problem>> {
         let (spec, problems) = (&config.spec, &mut Problems::default());
+        let Some(protocol) = spec.upstream.as_ref().map(|upstream| upstream.protocol) else {
+            return Err(vec![Problem {
+                field: "spec".into(),
+                message: "`upstream` is missing; add it".into(),
+            }]);
+        };
         let upstream = Upstream::compile(config, problems);
         let agents = agents::compile(config, problems);
         let egress = egress::Settings::compile(&spec.egress, problems);
         let usual = loops::Limit { max_repeats: 10, window: Duration::from_secs(60) };
         let loop_limit = loop_limit("loop", &spec.loop_breaker, usual, problems);
-        let rules = rules::compile(spec, &egress, loop_limit, problems);
+        let rules = rules::compile(spec, Some(protocol), &egress, loop_limit, problems);
         let mask = spec.results.mask.iter().enumerate();
         let mask = mask
             .filter_map(|(at, name)| problems.keep(format!("results.mask[{at}]"), egress.kind(name)))
@@ -99,7 +113,7 @@ impl Policy {
         let [min_length, max_length] =
             [spec.results.min_length.unwrap_or(200), spec.results.max_length.unwrap_or(100_000)]
                 .map(|chars| chars as usize);
-        let approval = approval_settings(&spec.approval, spec.upstream.protocol, problems);
+        let approval = approval_settings(&spec.approval, protocol, problems);
         let Some(upstream) = upstream.filter(|_| problems.0.is_empty()) else {
             return Err(std::mem::take(&mut problems.0));
         };
@@ -122,6 +136,9 @@ impl Policy {
             loop_limit,
             risk,
             approval,
+            flow: spec.flow,
+            flow_scope: spec.flow_scope,
+            pins_tools: spec.tools.pin.unwrap_or(true),
             grants: config.grants.clone(),
         })
     }
@@ -168,6 +185,23 @@ fn approval_settings(
     protocol: Protocol,
     problems: &mut Problems,
 ) -> ApprovalSettings {
+    if let Some(slack) = &spec.slack {
+        let is_id = |id: &str| {
+            id.len() > 1 && id.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+        };
+        if !is_id(&slack.channel) {
+            problems.add(
+                "approval.slack.channel",
+                "this is not a channel's id; copy one such as `C0123456789` from its details",
+            );
+        }
+        for (group, _) in slack.approvers.iter().filter(|(_, users)| !users.iter().all(|user| is_id(user))) {
+            problems.add(
+                format!("approval.slack.approvers.{group}"),
+                "an entry is not a member id; copy one such as `U0123456789` from the person's profile",
+            );
+        }
+    }
     let mut duration =
         |field, text: &Option<String>| problems.duration(format!("approval.{field}"), text.as_deref());
     let usual_timeout = Duration::from_secs(if protocol == Protocol::Mcp { 120 } else { 24 * 3600 });

@@ -5,8 +5,12 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_path_to_error::{Path, Segment};
 
 use crate::text::suggest;
+
+/// Each costs another reading of the whole.
+const MOST_UNREAD: usize = 100;
 
 /// One fault, at one field.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +19,16 @@ pub struct Problem {
     pub field: String,
     /// The fault and its remedy.
     pub message: String,
+}
+
+impl Problem {
+    /// Whether one of the two fields lies within the other.
+    pub(super) fn touches(&self, other: &Self) -> bool {
+        let within = |inner: &str, outer: &str| {
+            inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        within(&self.field, &other.field) || within(&other.field, &self.field)
+    }
 }
 
 impl fmt::Display for Problem {
@@ -61,15 +75,54 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Reads `value`, which stands at `root` in a manifest. A field left blank counts as absent, as it
-/// does for the API server.
-pub fn read<T: DeserializeOwned>(root: &str, mut value: Value) -> Result<T, Problem> {
+/// Reads `value`, which stands at `root` in a manifest, dropping each field that does not fit so as to
+/// find the next. A field left blank counts as absent, as it does for the API server.
+pub fn read_all<T: DeserializeOwned>(root: &str, mut value: Value) -> (Option<T>, Vec<Problem>) {
     drop_nulls(&mut value);
-    serde_path_to_error::deserialize(value).map_err(|error| {
+    let mut problems = Vec::<Problem>::new();
+    while problems.len() < MOST_UNREAD {
+        let error = match serde_path_to_error::deserialize(&value) {
+            Ok(read) => return (Some(read), problems),
+            Err(error) => error,
+        };
         let path = error.path().to_string();
-        let field = if path == "." { root.to_owned() } else { format!("{root}.{path}") };
-        Problem { field, message: explain(&error.inner().to_string()) }
-    })
+        let field = match (root, path.as_str()) {
+            (_, ".") => root.to_owned(),
+            ("", _) => path,
+            _ => format!("{root}.{path}"),
+        };
+        let problem = Problem { field, message: explain(&error.inner().to_string()) };
+        let is_missing = problem.message.ends_with("is missing; add it");
+        let is_repeated = problems.contains(&problem);
+        if !(is_repeated || is_missing && problems.iter().any(|old| old.touches(&problem))) {
+            problems.push(problem);
+        }
+        if is_repeated || drop_field(&mut value, error.path()).is_none() {
+            break;
+        }
+    }
+    (None, problems)
+}
+
+/// Removes a field. Items of a list keep their places, so that later problems name the right one: a
+/// rule gives way to one with only a name, and any other item takes its list with it.
+fn drop_field(value: &mut Value, path: &Path) -> Option<()> {
+    let steps: Vec<_> = path.iter().collect();
+    let follow = |value, step: &&Segment| match step {
+        Segment::Seq { index } => Value::get_mut(value, *index),
+        Segment::Map { key } => Value::get_mut(value, key),
+        _ => None,
+    };
+    let last_key = steps.iter().rposition(|step| matches!(step, Segment::Map { .. }))?;
+    let (above, [Segment::Map { key }, below @ ..]) = steps.split_at(last_key) else { return None };
+    let holder = above.iter().try_fold(value, follow)?.as_object_mut()?;
+    match below {
+        [Segment::Seq { index }] if key == "rules" => {
+            *holder.get_mut(key)?.get_mut(*index)? = serde_json::json!({"name": format!("#{index}")});
+            Some(())
+        }
+        _ => holder.remove(key).map(drop),
+    }
 }
 
 fn drop_nulls(value: &mut Value) {

@@ -80,7 +80,7 @@ fn a_broken_edit_keeps_the_last_good_policy() {
 fn a_policy_whose_secret_is_gone_is_not_served() {
     let good = resolve(&with_secret("present"), None).config.unwrap();
     let spec = serde_json::to_value(&good.spec).unwrap();
-    let source = Source { namespace: "team", name: "p", spec: &spec };
+    let source = Source { namespace: "team", name: "p", spec: &spec, install_namespace: None };
     let resolution = GatewayConfig::resolve(&source, &|_| Err("gone".into()), &[], Some(&good));
     assert!(resolution.config.is_none());
     assert_eq!(resolution.problems[0].to_string(), "spec.upstream.auth.bearer.secretRef: gone");
@@ -93,4 +93,15 @@ fn a_published_config_reads_back_unless_its_format_is_later() {
     assert!(GatewayConfig::decode(text.as_bytes()) == Ok(config));
     let later = GatewayConfig::decode(text.replace(r#""version":1"#, r#""version":2"#).as_bytes());
     assert_eq!(later.err().unwrap(), "it has the later format 2");
+}
+
+#[test]
+fn every_problem_is_reported_at_once_and_none_that_only_follows_from_another() {
+    let spec = "mode: Off\nrules:\n- {name: a, tool: [x]}\n- {tools: [x]}\n- {name: c, tools: [x], when: 'arg.x', alow: false}";
+    let fields: Vec<_> = resolve(spec, None).problems.into_iter().map(|problem| problem.field).collect();
+    assert_eq!(
+        fields,
+        ["mode", "rules[0].tool", "rules[1]", "rules[2].alow", "rules[2].when"]
+            .map(|at| format!("spec.{at}"))
+    );
 }

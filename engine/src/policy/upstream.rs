@@ -58,7 +58,7 @@ pub struct OAuth2Client {
 
 impl Upstream {
     pub(super) fn compile(config: &GatewayConfig, problems: &mut Problems) -> Option<Self> {
-        let spec = &config.spec.upstream;
+        let spec = config.spec.upstream.as_ref()?;
         let mut secrets = Vec::new();
         let credential = spec.auth.as_ref().and_then(|auth| credential(auth, config, &mut secrets, problems));
         let ca = spec.ca.as_ref().and_then(|ca| {

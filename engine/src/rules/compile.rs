@@ -52,8 +52,10 @@ pub(crate) fn method(name: &str) -> Result<String, String> {
     Err(format!("`{name}` is not an HTTP method; {}", suggest(&upper, &METHODS)))
 }
 
+/// Without a protocol, the rules are a baseline's, and may select by either.
 pub(crate) fn compile(
     spec: &GatePolicySpec,
+    protocol: Option<Protocol>,
     egress: &egress::Settings,
     loops: loops::Limit,
     problems: &mut Problems,
@@ -65,7 +67,7 @@ pub(crate) fn compile(
         if rule.name.trim().is_empty() || !names.insert(&rule.name) {
             compiler.problem(".name", "the name is empty or already in use; give each rule its own");
         }
-        rules.push(compiler.rule(spec.upstream.protocol, egress, loops));
+        rules.push(compiler.rule(protocol, egress, loops));
     }
     let groups: HashSet<_> = spec.rules.iter().filter_map(|rule| rule.reviewers.as_ref()).collect();
     if groups.len() > MAX_REVIEWER_GROUPS {
@@ -97,7 +99,7 @@ impl Compiler<'_> {
         self.keep(field, Expression::compile(source?))
     }
 
-    fn rule(&mut self, protocol: Protocol, egress: &egress::Settings, loops: loops::Limit) -> Rule {
+    fn rule(&mut self, protocol: Option<Protocol>, egress: &egress::Settings, loops: loops::Limit) -> Rule {
         let spec = self.spec;
         let constraints = spec.constraints.iter().enumerate();
         let mut rule = Rule {
@@ -121,31 +123,43 @@ impl Compiler<'_> {
         };
         rule.limit = spec.rate_limit.as_ref().and_then(|limit| self.limit(limit, &rule));
         let selects = [&spec.tools, &spec.resources, &spec.prompts, &spec.methods, &spec.paths];
-        if rule.allow && spec.when.is_none() && !rule.shadow && selects.iter().all(|list| list.is_none()) {
-            let everything = if protocol == Protocol::Mcp { "tools: ['*']" } else { "paths: ['/**']" };
+        if protocol.is_some() && rule.admits() && selects.iter().all(|list| list.is_none()) {
+            let everything = if protocol == Some(Protocol::Mcp) { "tools: ['*']" } else { "paths: ['/**']" };
             self.problem(
                 "",
                 format!("the rule does not say what it admits; for everything, write `{everything}`"),
             );
         }
+        let restricts =
+            !rule.allow || !spec.constraints.is_empty() || spec.require_approval || spec.rate_limit.is_some();
+        let sets_terms = spec.tier.is_some()
+            || spec.trusted
+            || !spec.allow_data.is_empty()
+            || rule.loop_limit.is_some()
+            || rule.on_injection.is_some();
+        match (protocol.is_some() && !restricts, rule.shadow, &spec.when) {
+            (true, true, _) => self.problem(".mode", "the rule has no effect, since one in Shadow admits nothing; remove `mode`, or have it deny, constrain or hold"),
+            (true, _, Some(_)) if !sets_terms => self.problem(".when", "the rule has no effect, since one with `when` admits nothing; to admit only such calls, write the condition under `constraints`"),
+            _ => {}
+        }
         rule
     }
 
-    fn selector(&mut self, protocol: Protocol) -> Selector {
+    fn selector(&mut self, protocol: Option<Protocol>) -> Selector {
         let spec = self.spec;
         let lists = [
-            ("tools", &spec.tools, Protocol::Mcp),
-            ("resources", &spec.resources, Protocol::Mcp),
-            ("prompts", &spec.prompts, Protocol::Mcp),
-            ("methods", &spec.methods, Protocol::Http),
-            ("paths", &spec.paths, Protocol::Http),
+            ("tools", &spec.tools, Some(Protocol::Mcp)),
+            ("resources", &spec.resources, Some(Protocol::Mcp)),
+            ("prompts", &spec.prompts, Some(Protocol::Mcp)),
+            ("methods", &spec.methods, Some(Protocol::Http)),
+            ("paths", &spec.paths, Some(Protocol::Http)),
             ("agents", &spec.agents, protocol),
         ];
         for (field, list, belongs_to) in lists {
             if list.as_ref().is_some_and(Vec::is_empty) {
                 self.problem(&format!(".{field}"), "the list is empty; add an entry or remove the field");
-            } else if list.is_some() && belongs_to != protocol {
-                let fits = if protocol == Protocol::Mcp {
+            } else if list.is_some() && protocol.is_some() && belongs_to != protocol {
+                let fits = if protocol == Some(Protocol::Mcp) {
                     "`tools`, `resources` or `prompts`"
                 } else {
                     "`methods` or `paths`"
@@ -170,6 +184,7 @@ impl Compiler<'_> {
             prompts: self.globs("prompts", &spec.prompts, Subject::Name),
             paths: self.globs("paths", &spec.paths, Subject::Path),
             agents: self.globs("agents", &spec.agents, Subject::Name),
+            for_http: spec.methods.is_some() || spec.paths.is_some(),
             methods,
         }
     }

@@ -59,7 +59,7 @@ pub(super) fn regex(pattern: &str) -> Result<Regex, regex::Error> {
 pub struct Expression {
     pub source: String,
     tree: IdedExpr,
-    reads: Reads,
+    pub(super) reads: Reads,
 }
 
 impl Expression {
@@ -87,7 +87,7 @@ impl Expression {
 /// One call's variables, converted when an expression first needs them.
 pub struct Scope<'a> {
     pub call: &'a Call<'a>,
-    caller: &'a Caller,
+    pub caller: &'a Caller,
     context: Context<'a, 'a>,
     bound: [bool; Variable::ALL.len()],
 }
@@ -121,6 +121,9 @@ impl<'a> Scope<'a> {
     }
 
     fn evaluate(&mut self, expression: &Expression) -> Result<cel::Value, String> {
+        if self.call.gaps.is_some_and(|gaps| expression.reads.meets(gaps, self.call)) {
+            return Err(crate::replay::UNKNOWN.into());
+        }
         if expression.reads.variables.contains(&Variable::Args)
             && matches!(self.call.payload, Payload::Opaque)
         {

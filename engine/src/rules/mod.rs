@@ -1,8 +1,10 @@
 //! Applying a policy's rules to a call. Every matching rule applies, and the strictest wins.
 
+pub mod baseline;
 mod compile;
 mod expr;
 mod glob;
+pub mod lint;
 mod reads;
 
 use std::borrow::Cow;
@@ -23,7 +25,7 @@ use crate::text::fold_case;
 use crate::verdict::{Findings, Hold, Reason, Refusal};
 
 pub(crate) struct Rule {
-    name: Arc<str>,
+    pub name: Arc<str>,
     selector: Selector,
     when: Option<Expression>,
     allow: bool,
@@ -46,6 +48,8 @@ struct Selector {
     methods: Option<Vec<String>>,
     paths: Option<Globs>,
     agents: Option<Globs>,
+    /// Whether it names methods or paths.
+    for_http: bool,
 }
 
 /// What the matching rules ask of the later checks.
@@ -53,6 +57,8 @@ struct Selector {
 pub struct Terms<'p> {
     /// The first rule, by name, that admits the call.
     pub admitted_by: Option<Arc<str>>,
+    /// Every rule that applied, or whose expressions stopped the call.
+    pub matched: Vec<&'p Arc<str>>,
     /// The highest stated tier.
     pub tier: Option<Tier>,
     /// The loop limits, each with the rule that set it.
@@ -81,15 +87,39 @@ pub fn apply<'p>(policy: &'p Policy, caller: &Caller, call: &Call, findings: &mu
         }
         return terms;
     }
-    let (mut scope, readings) = (Scope::new(call, caller), readings(&call.target));
-    let (mut failures, mut on_injection) = (Vec::new(), None);
-    for rule in &policy.rules {
-        let fit = rule.selector.fit(caller, call.method, &call.target, &readings);
+    let mut on_injection = None;
+    apply_each(&policy.rules, &mut Scope::new(call, caller), &mut terms, findings, |rule, fit| {
+        on_injection = on_injection.max(rule.on_injection(fit, policy));
+    });
+    if terms.admitted_by.is_none() {
+        findings.block(no_rule(), false);
+    }
+    if !terms.replaces_loop_limit {
+        terms.loop_limits.push((policy.loop_limit, None));
+    }
+    terms.on_injection = on_injection.unwrap_or(policy.on_injection);
+    terms
+}
+
+/// `enforced` is told of each rule that applied and is not in Shadow.
+fn apply_each<'p>(
+    rules: impl IntoIterator<Item = &'p Rule>,
+    scope: &mut Scope,
+    terms: &mut Terms<'p>,
+    findings: &mut Findings,
+    mut enforced: impl FnMut(&Rule, Fit),
+) {
+    let (call, mut failures) = (scope.call, Vec::new());
+    let readings = readings(&call.target);
+    for rule in rules {
+        let fit = rule.selector.fit(scope.caller, call.method, &call.target, &readings);
         if fit == Fit::None {
             continue;
         }
-        match rule.apply(fit, &mut scope, &mut terms, findings) {
-            Ok(true) if !rule.shadow => on_injection = on_injection.max(rule.on_injection(fit, policy)),
+        let applied = rule.apply(fit, scope, terms, findings);
+        terms.matched.extend((applied != Ok(false)).then_some(&rule.name));
+        match applied {
+            Ok(true) if !rule.shadow => enforced(rule, fit),
             Ok(_) => {}
             Err(detail) => {
                 failures.push((Refusal::new(Reason::Constraint, detail).rule(&rule.name), rule.shadow))
@@ -101,14 +131,6 @@ pub fn apply<'p>(policy: &'p Policy, caller: &Caller, call: &Call, findings: &mu
     }
     // Denials are already in `findings`, so they outrank these.
     failures.into_iter().for_each(|(refusal, shadow)| findings.block(refusal, shadow));
-    if terms.admitted_by.is_none() {
-        findings.block(no_rule(), false);
-    }
-    if !terms.replaces_loop_limit {
-        terms.loop_limits.push((policy.loop_limit, None));
-    }
-    terms.on_injection = on_injection.unwrap_or(policy.on_injection);
-    terms
 }
 
 /// How a tool, resource or prompt appears in an agent's lists.
@@ -171,7 +193,9 @@ impl Selector {
     }
 
     fn fit(&self, caller: &Caller, method: &str, target: &Target, readings: &[Cow<str>]) -> Fit {
+        let for_mcp = self.tools.is_some() || self.resources.is_some() || self.prompts.is_some();
         let selected = match target {
+            Target::Http(_) if for_mcp && !self.for_http => Fit::None,
             Target::Http(path) => {
                 let lists = |method: &str| {
                     self.methods.as_ref().is_none_or(|names| names.iter().any(|name| name == method))
@@ -185,9 +209,7 @@ impl Selector {
                 by_method
                     .min(self.paths.as_ref().map_or(Fit::Exact, |paths| paths.fit(&path.exact, readings)))
             }
-            Target::Mcp(..) if self.tools.is_none() && self.resources.is_none() && self.prompts.is_none() => {
-                Fit::Exact
-            }
+            Target::Mcp(..) if !for_mcp && !self.for_http => Fit::Exact,
             Target::Mcp(feature, name) => {
                 let globs = match feature {
                     Feature::Tool => &self.tools,
@@ -240,7 +262,8 @@ impl Rule {
         if self.require_approval {
             let message = format!("rule `{}` requires approval", self.name);
             let (rule, reviewers) = (Some(self.name.to_string()), self.reviewers.clone());
-            findings.hold(Hold { reason: "rule".into(), rule, message, reviewers }, self.shadow);
+            findings
+                .hold(Hold { reason: "rule".into(), rule, message, reviewers, baseline: None }, self.shadow);
         }
         if let Some((limit, sum)) = &self.limit {
             let amount = sum.as_ref().map_or(Ok(1.0), |sum| scope.amount(sum))?;

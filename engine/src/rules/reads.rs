@@ -8,7 +8,7 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 
 use super::expr::{ENV, regex};
-use crate::call::{Call, Payload};
+use crate::call::{Call, Gaps, Payload};
 use crate::json::{Json, Value};
 use crate::text::{fold_case, suggest};
 
@@ -72,6 +72,11 @@ struct Trail {
 pub struct Reads {
     pub variables: Vec<Variable>,
     trails: Vec<Trail>,
+    /// Those whose values count, and not only their presence.
+    used: Vec<Trail>,
+    /// The `args` and `query` keys that are read without asking first whether they are there.
+    unguarded: Vec<Trail>,
+    guarded: Vec<Trail>,
     depth: usize,
 }
 
@@ -82,7 +87,7 @@ impl Reads {
     /// Also refuses unknown variables and functions, which CEL would only notice at run time.
     pub fn of(tree: &IdedExpr) -> Result<Self, String> {
         let mut reads = Self::default();
-        reads.walk(tree, &mut Vec::new())?;
+        reads.mixed([tree], &mut Vec::new())?;
         Ok(reads)
     }
 
@@ -100,7 +105,9 @@ impl Reads {
             Expr::Ident(name) => self.identifier(name, locals),
             Expr::Select(select) => {
                 let from = self.walk(&select.operand, locals)?;
-                self.step(from, Step::Key(select.field.clone()))
+                let trails = self.step(from, Step::Key(select.field.clone()))?;
+                if select.test { &mut self.guarded } else { &mut self.unguarded }.extend(trails.clone());
+                Ok(if select.test { Vec::new() } else { trails })
             }
             Expr::Call(call) => self.call(call, locals),
             Expr::Comprehension(each) => {
@@ -151,9 +158,12 @@ impl Reads {
         match (name, call.args.as_slice()) {
             (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [from, key])
             | (operators::IN, [key, from]) => {
-                self.walk(key, locals)?;
+                self.mixed([key], locals)?;
                 let from = self.walk(from, locals)?;
-                return self.step(from, literal(key).map_or(Step::Each, |key| Step::Key(key.into())));
+                let trails = self.step(from, literal(key).map_or(Step::Each, |key| Step::Key(key.into())))?;
+                if name == operators::INDEX { &mut self.unguarded } else { &mut self.guarded }
+                    .extend(trails.clone());
+                return Ok(trails);
             }
             ("matches", [.., pattern]) if literal(pattern).is_some_and(|text| regex(text).is_err()) => {
                 return Err(
@@ -194,6 +204,9 @@ impl Reads {
         let mut sources = Vec::new();
         for part in parts {
             for mut trail in self.walk(part, locals)? {
+                if !self.used.contains(&trail) {
+                    self.used.push(trail.clone());
+                }
                 trail.steps.push(Step::Below);
                 trail.steps.dedup_by(|a, b| *a == Step::Below && *b == Step::Below);
                 if matches!(trail.root, Variable::Args | Variable::Query) && !sources.contains(&trail) {
@@ -227,6 +240,35 @@ impl Reads {
         Ok(trails)
     }
 
+    /// The top-level arguments that the expression asks about, each with whether it reads them unasked.
+    pub fn arguments(&self) -> impl Iterator<Item = (&str, bool)> {
+        let top_level = |trails| {
+            <&Vec<Trail>>::into_iter(trails).filter_map(|trail| match (trail.root, trail.steps.as_slice()) {
+                (Variable::Args, [Step::Key(key)]) => Some(key.as_str()),
+                _ => None,
+            })
+        };
+        top_level(&self.guarded)
+            .map(|key| (key, false))
+            .chain(top_level(&self.unguarded).map(|key| (key, true)))
+    }
+
+    /// Whether the expression needs something that a recorded call lacks.
+    pub fn meets(&self, gaps: Gaps, call: &Call) -> bool {
+        let lacks = |trail: &Trail, counts_value: bool| match trail.root {
+            Variable::Args => {
+                call.args().is_some_and(|args| is_lacking(args, &trail.steps, gaps, counts_value))
+            }
+            Variable::Query => is_lacking(&call.query, &trail.steps, gaps, counts_value),
+            Variable::Intent => call.intent.is_some_and(|intent| gaps.hide(intent)),
+            _ => false,
+        };
+        self.variables.contains(&Variable::Headers)
+            || (gaps.masked || gaps.cut)
+                && (self.used.iter().any(|trail| lacks(trail, true))
+                    || self.trails.iter().any(|trail| lacks(trail, false)))
+    }
+
     /// Says why a value that the expression reads has more than one meaning in this call.
     pub fn refuse_ambiguity(&self, call: &Call) -> Result<(), String> {
         let args = (call.args(), matches!(call.payload, Payload::Form(_)));
@@ -252,6 +294,22 @@ impl Reads {
             }
         }
         Ok(())
+    }
+}
+
+fn is_lacking(json: &Json, steps: &[Step], gaps: Gaps, counts_value: bool) -> bool {
+    let mut children = json.items().iter().chain(json.members().iter().map(|(_, value)| value));
+    let is_container = matches!(json.value, Value::Array(_) | Value::Object(_));
+    match steps.split_first() {
+        Some((Step::Key(key), rest)) => {
+            json.get(key).map_or(gaps.cut, |value| is_lacking(value, rest, gaps, counts_value))
+        }
+        Some((Step::Each, rest)) => {
+            gaps.cut || children.any(|child| is_lacking(child, rest, gaps, counts_value))
+        }
+        _ if !counts_value => false,
+        _ if is_container => gaps.cut || children.any(|child| is_lacking(child, &[], gaps, true)),
+        _ => json.as_str().is_some_and(|text| gaps.hide(text)),
     }
 }
 

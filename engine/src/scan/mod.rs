@@ -22,6 +22,11 @@ pub use sensitive::{Detector, Finding, Kind};
 /// How many layers of encoding the scanners look through.
 const MAX_LAYERS: usize = 3;
 
+/// Some bytes with their escapes and disguises undone.
+pub(crate) fn revealed(bytes: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+    reveal::Revealed::of(bytes).text
+}
+
 /// The text in some bytes as a model should be shown it: with disguises undone, and without binary
 /// data or long blobs, which would only use up its budget.
 pub fn readable(bytes: &[u8]) -> String {

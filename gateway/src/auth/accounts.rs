@@ -111,7 +111,7 @@ impl Accounts {
             self.refresh_signers().await;
         }
         if !claims.sub.starts_with("system:serviceaccount:")
-            || gateway.catalog.load().routes(&claims.sub).is_empty()
+            || gateway.catalog.load().agent(&claims.sub).is_err()
         {
             return Err(not_accepted());
         }

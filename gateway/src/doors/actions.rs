@@ -16,13 +16,13 @@ use toolgate_engine::call::{Call, headers};
 use toolgate_engine::verdict::{Reason, Refusal};
 
 use super::{Response, Visit, envelope, reply};
-use crate::auth;
-use crate::pipeline::{self, Door, Request, Stored};
+use crate::pipeline::{self, Door, Stored};
 
 /// The request that the path's last segment names, if it is this agent's.
 async fn find(visit: &Visit, head: &Parts) -> Result<Arc<Tracked>, Refusal> {
     let gateway = &visit.gateway;
-    let agent = auth::authenticate(gateway, &head.headers).await?;
+    let agent = visit.identify(&head.headers).await?;
+    gateway.suspensions.check(&agent.id)?;
     let unknown = || Refusal::new(Reason::NotFound, "this agent has no such action");
     let id = head
         .uri
@@ -31,14 +31,20 @@ async fn find(visit: &Visit, head: &Parts) -> Result<Arc<Tracked>, Refusal> {
         .next()
         .and_then(|id| uuid::Uuid::try_parse(id).ok())
         .ok_or_else(unknown)?;
-    let keys: BTreeSet<_> = gateway
-        .catalog
-        .load()
-        .routes(&agent)
-        .iter()
-        .map(|route| (route.service.policy.namespace.clone(), id.to_string()))
-        .collect();
-    let is_own = |found: &Arc<Tracked>| found.authentic && *found.request.spec.call.agent_id == *agent;
+    let mut keys = BTreeSet::new();
+    for route in agent.routes() {
+        let baselines = route.service.baselines.iter().map(|baseline| &baseline.namespace);
+        keys.extend(
+            baselines
+                .chain([&route.service.policy.namespace])
+                .map(|namespace| (namespace.clone(), id.to_string())),
+        );
+    }
+    let is_own = |found: &Arc<Tracked>| {
+        found.authentic
+            && found.request.spec.tool_change.is_none()
+            && *found.request.spec.call.agent_id == *agent.id
+    };
     if let Some(known) = keys.iter().find_map(|key| gateway.approvals.known(key).filter(is_own)) {
         return Ok(known);
     }
@@ -105,7 +111,7 @@ pub(super) async fn execute(visit: &Visit, head: &Parts) -> Result<Response, Ref
     let sealed = sealed.ok_or_else(|| {
         Refusal::new(Reason::Conflict, "this is not an HTTP request; repeat the call itself")
     })?;
-    let route = gateway.catalog.load().route(&tracked.request.policy_key(), &held.agent_id)?;
+    let route = visit.take(gateway.catalog.load().route(&tracked.request.policy_key(), &held.agent_id)?)?;
 
     let (wire, method) =
         (Bytes::from(sealed.body), held.method.parse::<Method>().map_err(Refusal::malformed)?);
@@ -119,13 +125,8 @@ pub(super) async fn execute(visit: &Visit, head: &Parts) -> Result<Response, Ref
         gateway.limits.json_depth,
     )?;
     let call = Call { intent: held.intent.as_deref(), session: held.session.as_deref(), ..call };
-    let request = Request {
-        route,
-        call,
-        method,
-        body: wire,
-        door: Door::Execute(tracked.clone()),
-        hangup: &visit.hangup,
-    };
-    Ok(reply::outcome(pipeline::run(gateway, request).await, envelope::stamp))
+    Ok(reply::outcome(
+        visit.run(route, call, method, wire, Door::Execute(tracked.clone())).await,
+        envelope::stamp,
+    ))
 }

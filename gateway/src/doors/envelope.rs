@@ -12,9 +12,8 @@ use toolgate_engine::text::suggest;
 use toolgate_engine::verdict::{Reason, Refusal};
 
 use super::{Remarks, Response, Visit, reply};
-use crate::auth;
-use crate::catalog::{Route, no_such_service};
-use crate::pipeline::{self, Door, Reply, Request};
+use crate::catalog::{Agent, Route, no_such_service};
+use crate::pipeline::{Door, Reply};
 
 const FIELDS: [&str; 6] = ["targetUrl", "method", "headers", "body", "intent", "idempotencyKey"];
 
@@ -28,30 +27,22 @@ struct Envelope<'a> {
 }
 
 pub(super) async fn serve(visit: &Visit, head: Parts, body: Incoming) -> Result<Response, Refusal> {
-    let (gateway, depth) = (&visit.gateway, visit.gateway.limits.json_depth);
-    let agent = auth::authenticate(gateway, &head.headers).await?;
+    let (agent, depth) = (visit.identify(&head.headers).await?, visit.gateway.limits.json_depth);
     let (remarks, bytes) =
         (Remarks::of(&head.headers)?, visit.decode(&head.headers, &visit.read(body).await?)?);
     let json = Json::parse(&bytes, depth).map_err(Refusal::malformed)?;
     let Envelope { target, method, headers, body, intent, idempotency_key } =
         Envelope::read(&json, &head.headers)?;
     let chosen = head.headers.get("toolgate-policy").map(HeaderValue::as_bytes);
-    let (route, path) = choose(gateway.catalog.load().routes(&agent), &target, chosen)?;
-    let route = visit.route.get_or_init(|| route).clone();
+    let (route, path) = choose(&agent, &target, chosen)?;
+    let route = visit.take(route)?;
 
     let plain = visit.decode(&headers, &body)?;
     let call =
         Call::http(method.as_str(), path, target.query().unwrap_or_default(), &headers, &plain, depth)?;
-    let call = Call { intent: Some(intent), session: remarks.session.as_deref(), ..call };
-    let request = Request {
-        route,
-        call,
-        method: method.clone(),
-        body,
-        door: Door::Envelope { idempotency_key },
-        hangup: &visit.hangup,
-    };
-    Ok(reply::outcome(pipeline::run(gateway, request).await, |reply| {
+    let call = remarks.on(Call { intent: Some(intent), ..call });
+    let outcome = visit.run(route, call, method.clone(), body, Door::Envelope { idempotency_key }).await;
+    Ok(reply::outcome(outcome, |reply| {
         stamp(reply);
         reply.headers.extend(idempotency_key.map(|_| {
             (HeaderName::from_static("x-idempotency-status"), HeaderValue::from_static("processed"))
@@ -146,17 +137,21 @@ fn read_headers(object: &Json) -> Option<HeaderMap> {
 }
 
 /// The agent's policy whose URL is the longest match, and the path below it.
-fn choose<'t>(routes: &[Route], target: &'t Uri, chosen: Option<&[u8]>) -> Result<(Route, &'t str), Refusal> {
-    let fits = |route: &&Route| {
+fn choose<'t>(
+    agent: &std::sync::Arc<Agent>,
+    target: &'t Uri,
+    chosen: Option<&[u8]>,
+) -> Result<(Route, &'t str), Refusal> {
+    let fits = |route: &Route| {
         let policy = &route.service.policy;
         policy.upstream.protocol == Protocol::Http && chosen.is_none_or(|name| name == policy.key.as_bytes())
     };
-    let mut matches: Vec<_> = routes
-        .iter()
+    let mut matches: Vec<_> = agent
+        .routes()
         .filter(fits)
-        .filter_map(|route| Some((route, route.service.policy.upstream.below(target)?)))
+        .filter_map(|route| route.service.policy.upstream.below(target).map(|rest| (route, rest)))
         .collect();
-    matches.sort_by_key(|(route, rest)| (rest.len(), &route.service.policy.key));
+    matches.sort_by_key(|(route, rest)| (rest.len(), route.service.policy.key.clone()));
     let ((best, path), others) = matches.split_first().ok_or_else(no_such_service)?;
     // Another team's policy must not capture this agent's calls by naming a longer URL.
     if others.iter().any(|(other, rest)| {
@@ -168,5 +163,5 @@ fn choose<'t>(routes: &[Route], target: &'t Uri, chosen: Option<&[u8]>) -> Resul
             format!("several policies match ({}); name one in the Toolgate-Policy header", names.join(", ")),
         ));
     }
-    Ok(((*best).clone(), path))
+    Ok((best.clone(), path))
 }

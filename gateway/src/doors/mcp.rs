@@ -15,7 +15,7 @@ use toolgate_engine::verdict::{Reason, Refusal};
 use super::{Remarks, Response, Visit, reply};
 use crate::catalog::no_such_service;
 use crate::mcp::{Exchange, sessions, tasks};
-use crate::pipeline::{self, Door, Outcome, Request};
+use crate::pipeline::{Door, Outcome};
 
 /// The `requestState` with which a modern client is asked to keep waiting; a count of rounds follows.
 /// It grants nothing, so it needs no protection.
@@ -75,12 +75,7 @@ async fn translate(
         Some((rounds, original)) => (*rounds, original, Some(parse(original)?)),
         None => (0, &sent, message),
     };
-    let call = Call::mcp(message.as_ref(), &head.headers, wire)?;
-    let call = Call {
-        intent: call.intent.or(remarks.intent.as_deref()),
-        session: remarks.session.as_deref(),
-        ..call
-    };
+    let call = remarks.on(Call::mcp(message.as_ref(), &head.headers, wire)?);
     let exchange = Exchange::new(message.as_ref(), &head.headers, head.method == Method::GET, &gateway.keys);
     id.clone_from(&exchange.id);
     if let Some(header) = message.as_ref().and_then(|message| mismatched_header(message, &head.headers)) {
@@ -108,15 +103,7 @@ async fn translate(
         && call.method != "resources/subscribe"
         && rounds < MOST_ROUNDS;
     let door = Door::Mcp(exchange.clone());
-    let request = Request {
-        route: route.clone(),
-        call,
-        method: head.method.clone(),
-        body: wire.clone(),
-        door,
-        hangup: &visit.hangup,
-    };
-    Ok(match pipeline::run(gateway, request).await {
+    Ok(match visit.run(route.clone(), call, head.method.clone(), wire.clone(), door).await {
         Outcome::Reply(mut reply) => {
             sessions::bind(&mut reply.headers, &gateway.keys, &route);
             reply::relayed(reply)

@@ -47,9 +47,10 @@ pub fn json(status: StatusCode, body: String) -> Response {
     response
 }
 
-/// A refusal as the HTTP doors word it.
+/// A refusal as the HTTP doors word it. SDKs differ on which member they show, so the text is in three.
 pub fn refusal_body(refusal: &Refusal) -> Value {
-    json!({"error": refusal.to_string(), "statusCode": refusal.status.as_u16(), "reason": refusal.reason.name(), "rule": refusal.rule})
+    let text = refusal.to_string();
+    json!({"error": text, "error_description": text, "message": text, "statusCode": refusal.status.as_u16(), "reason": refusal.reason.name(), "rule": refusal.rule})
 }
 
 pub fn refusal(refusal: &Refusal) -> Response {
@@ -70,8 +71,13 @@ pub fn refusal_with(refusal: &Refusal, body: String) -> Response {
 
 fn held(request: &ApprovalRequest) -> Response {
     let (id, call) = (request.metadata.name.as_deref().unwrap_or_default(), &request.spec.call);
+    let text = format!(
+        "Toolgate is holding this request for approval by a person (request {id}). Repeat it once it is approved."
+    );
     let body = json!({
         "error": "Request requires human approval",
+        "error_description": text,
+        "message": text,
         "action_id": id,
         "risk_score": call.score,
         "risk_explanation": call.explanation,

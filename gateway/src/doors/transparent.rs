@@ -7,22 +7,56 @@ use hyper::body::Incoming;
 use toolgate_crds::Protocol;
 use toolgate_engine::call::{Call, headers};
 use toolgate_engine::policy::Policy;
-use toolgate_engine::verdict::Refusal;
+use toolgate_engine::verdict::{Reason, Refusal};
 
 use super::{Remarks, Response, Visit, reply};
-use crate::pipeline::{self, Door, Request};
+use crate::catalog::Route;
+use crate::pipeline::Door;
+
+/// Some SDKs take a host but no base path. Their calls go to the agent's only HTTP policy.
+pub(super) async fn serve_unprefixed(
+    visit: &Visit,
+    path: &str,
+    head: Parts,
+    body: Incoming,
+) -> Result<Response, Refusal> {
+    let no_door = |more: &str| {
+        Refusal::new(
+            Reason::NotFound,
+            format!("there is no such door; use /mcp/NAMESPACE/NAME, /http/NAMESPACE/NAME/… or /proxy{more}"),
+        )
+    };
+    // MCP clients probe for OAuth here, and take a 401 to mean that there is some.
+    let agent = visit.identify(&head.headers).await.map_err(|refusal| match refusal.reason {
+        Reason::Unauthorized if path == "/" || path.starts_with("/.well-known/") => no_door(""),
+        _ => refusal,
+    })?;
+    let chosen = head.headers.get("toolgate-policy");
+    let fits = |route: &Route| {
+        route.service.policy.upstream.protocol == Protocol::Http
+            && chosen.is_none_or(|name| *name == route.service.policy.key)
+    };
+    let routes: Vec<_> = agent.routes().filter(fits).take(2).collect();
+    match <[Route; 1]>::try_from(routes) {
+        Ok([only]) => serve(visit, visit.take(only)?, false, path, head, body).await,
+        Err(none) if none.is_empty() => Err(no_door("")),
+        Err(_) => Err(no_door(", or name one of this agent's HTTP policies in the Toolgate-Policy header")),
+    }
+}
 
 pub(super) async fn serve(
     visit: &Visit,
+    route: Route,
+    is_prefixed: bool,
     path: &str,
     mut head: Parts,
     body: Incoming,
 ) -> Result<Response, Refusal> {
-    let (route, path) = visit.enter(path, &head, Protocol::Http).await?;
     let (remarks, wire) = (Remarks::of(&head.headers)?, visit.read(body).await?);
     let plain = visit.decode(&head.headers, &wire)?;
     let host = head.headers.get(HOST).cloned();
-    let is_tls = head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+    let is_tls =
+        visit.is_tls || head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
     headers::keep_forwarded(&mut head.headers);
 
     let query = head.uri.query().unwrap_or_default();
@@ -34,21 +68,14 @@ pub(super) async fn serve(
         &plain,
         visit.gateway.limits.json_depth,
     )?;
-    let call = Call { intent: remarks.intent.as_deref(), session: remarks.session.as_deref(), ..call };
     let policy = route.service.policy.clone();
-    let request = Request {
-        route,
-        call,
-        method: head.method.clone(),
-        body: wire,
-        door: Door::Http,
-        hangup: &visit.hangup,
-    };
-    Ok(reply::outcome(pipeline::run(&visit.gateway, request).await, |reply| {
+    let outcome = visit.run(route, remarks.on(call), head.method.clone(), wire, Door::Http).await;
+    Ok(reply::outcome(outcome, |reply| {
         let door = || {
             let host = host.as_ref().and_then(|host| host.to_str().ok());
             let origin = host.map(|host| format!("http{}://{host}", if is_tls { "s" } else { "" }));
-            format!("{}/http/{}", origin.unwrap_or_default(), policy.key)
+            let origin = origin.unwrap_or_default();
+            if is_prefixed { format!("{origin}/http/{}", policy.key) } else { origin }
         };
         lead_back(&mut reply.headers, &policy, door);
     }))

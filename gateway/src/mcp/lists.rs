@@ -1,25 +1,27 @@
-//! Showing an agent only what it may use. The entries that stay are not changed by a byte.
+//! Showing an agent only what it may use. An entry that stays is not changed by a byte, unless its
+//! pinned definition stands in for it.
 
 use serde_json::value::RawValue;
 use toolgate_engine::call::mcp::Feature;
 use toolgate_engine::json::splice;
-use toolgate_engine::rules::{Listing, listing};
+use toolgate_engine::pins::Page;
+use toolgate_engine::rules::{Listing, baseline, listing};
 use toolgate_engine::scan::ingress::{Checks, Inspection, Mark};
-use toolgate_engine::verdict::{Ran, Refusal};
+use toolgate_engine::verdict::{Ran, Reason, Refusal};
 
 use super::message::Names;
-use super::{Exchange, Message, tasks};
+use super::{Exchange, Message, pins, tasks};
 use crate::Gateway;
 use crate::catalog::Route;
 use crate::metrics::Check;
 
 /// Filters and scans a list, or answers nothing if the message is not one.
-pub async fn filter(
+pub async fn filter<'m>(
     gateway: &Gateway,
     route: &Route,
     exchange: &Exchange,
     body: &[u8],
-    message: Option<&Message<'_>>,
+    message: Option<&Message<'m>>,
     checks: &Checks<'_>,
 ) -> Result<Option<Inspection>, Refusal> {
     let unreadable = || {
@@ -43,11 +45,37 @@ pub async fn filter(
     let (mut inspection, mut edits, mut blanks) = (Inspection::default(), Vec::new(), Vec::new());
     for (list, feature) in lists.into_iter().filter_map(|(list, feature)| Some((list?.get(), feature))) {
         let entries: Vec<&RawValue> = serde_json::from_str(list).map_err(|_| unreadable())?;
+        let named = |entry: &&'m RawValue| Some((Names::of(entry).name?, entry.get()));
+        let pins = match feature {
+            Some(Feature::Tool) => {
+                let page = Page {
+                    tools: entries.iter().filter_map(named).collect(),
+                    is_last: result.next_cursor.is_none(),
+                };
+                Some(pins::observe(gateway, route, &page).await?)
+            }
+            _ => None,
+        };
         let mut kept = Vec::new();
         for entry in &entries {
             let Names { name, uri, uri_template, task_id } = Names::of(entry);
             let name = if feature == Some(Feature::Resource) { uri.or(uri_template) } else { name };
+            let pinned = pins
+                .as_ref()
+                .zip(name.as_ref())
+                .map_or(Some(entry.get()), |(pins, name)| pins.shown(policy, name, entry.get()));
+            if policy.shadow && pinned != Some(entry.get()) {
+                inspection
+                    .refusal
+                    .get_or_insert_with(|| Refusal::new(Reason::ToolChanged, "a tool differs from its pin"));
+            }
+            let Some(entry) = (if policy.shadow { Some(entry.get()) } else { pinned }) else { continue };
             let shown = match (feature, name, task_id) {
+                (Some(feature), Some(name), _)
+                    if baseline::hides(&route.service.baselines, &route.caller, feature, &name) =>
+                {
+                    Listing::Hidden
+                }
                 (Some(feature), Some(name), _) if policy.shadow => {
                     listing(policy, &route.caller, feature, &name).max(Listing::Shown)
                 }
@@ -55,18 +83,19 @@ pub async fn filter(
                 (None, _, Some(task)) if tasks::is_own(gateway, route, &task).await? => Listing::Shown,
                 _ => Listing::Hidden,
             };
-            let poisoned = (shown == Listing::Shown).then(|| checks.screen(entry.get().as_bytes())).flatten();
+            let poisoned = (shown == Listing::Shown).then(|| checks.screen(entry.as_bytes())).flatten();
             match (shown, poisoned) {
                 (Listing::Hidden, _) => {}
                 (_, Some(_)) if !policy.shadow => inspection.mark = Some(Mark::Redacted),
                 (_, poisoned) => {
                     inspection.refusal = inspection.refusal.or(poisoned);
-                    kept.push(entry.get());
+                    kept.push(entry);
                 }
             }
         }
         blanks.push((list, "[]".to_owned()));
-        edits.extend((kept.len() < entries.len()).then(|| (list, format!("[{}]", kept.join(",")))));
+        let is_unchanged = kept.iter().copied().eq(entries.iter().map(|entry| entry.get()));
+        edits.extend((!is_unchanged).then(|| (list, format!("[{}]", kept.join(",")))));
     }
     if blanks.is_empty() {
         return Ok(None);

@@ -1,7 +1,6 @@
 //! The few members of a server's message that the gateway acts on. The rest is skipped, not built.
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use toolgate_engine::keys::Keyring;
 
@@ -9,7 +8,7 @@ use toolgate_engine::keys::Keyring;
 pub struct Message<'a> {
     #[serde(borrow)]
     id: Option<&'a RawValue>,
-    method: Option<IgnoredAny>,
+    method: Option<&'a RawValue>,
     pub(super) result: Option<Outline<'a>>,
 }
 
@@ -28,6 +27,7 @@ pub(super) struct Outline<'a> {
     pub resource_templates: Option<&'a RawValue>,
     pub tasks: Option<&'a RawValue>,
     pub cache_scope: Option<&'a RawValue>,
+    pub next_cursor: Option<&'a RawValue>,
 }
 
 /// What names an entry of a list, or a task.
@@ -58,6 +58,13 @@ impl<'a> Message<'a> {
     /// The id, as written, of the request that this answers.
     pub fn answers(&self) -> Option<&'a str> {
         self.id.filter(|_| self.method.is_none()).map(RawValue::get)
+    }
+
+    /// Whether it is a ping, or only says that a list has changed.
+    pub fn says_nothing(&self) -> bool {
+        text(self.method).is_some_and(|method| {
+            method == "ping" || method.ends_with("/list_changed") || method.ends_with("/acknowledged")
+        })
     }
 
     /// The digest of the state that the client must bring back, if this asks it for input.

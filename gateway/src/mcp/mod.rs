@@ -3,6 +3,7 @@
 
 pub mod lists;
 mod message;
+pub mod pins;
 pub mod sessions;
 pub mod tasks;
 
@@ -38,6 +39,8 @@ pub struct Exchange {
     /// Whether the reply must be a list, and whether it may hold one, as a resumed stream may.
     lists: bool,
     pub may_list: bool,
+    /// Whether the reply may bring what a call came to, though the request is not that call.
+    pub brings_results: bool,
     /// Whether the reply is a handshake or a list.
     pub describes_server: bool,
     /// The digest of the state that a retry brings, if it answers a server's request for input.
@@ -61,6 +64,9 @@ impl Exchange {
             listens: is_get || method == Some("subscriptions/listen"),
             lists,
             may_list: lists || is_get,
+            brings_results: is_get
+                || method
+                    .is_some_and(|method| method.starts_with("tasks/") || method == "subscriptions/listen"),
             describes_server: lists || matches!(method, Some("initialize" | "server/discover")),
             input: answers_input.then(|| input_digest(keys, state)),
             session: headers

@@ -15,12 +15,12 @@ use http::response::Parts;
 use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 use tokio::sync::Semaphore;
+use toolgate_control::pool::{Pool, Pools};
 use toolgate_engine::model::{Dialect, Endpoint, Judgement, Question, Settings};
 use toolgate_engine::text::root_cause;
 
 use crate::body;
 use crate::metrics::Metrics;
-use crate::upstream::{Pool, Pools};
 
 /// How many questions one model is asked at a time.
 const CONCURRENCY: usize = 16;
@@ -195,6 +195,9 @@ impl Model {
             .await
             .map_err(|error| format!("it is unreachable: {}", root_cause(&error)))?;
         let (head, body) = response.into_parts();
-        Ok((head, body::collect(body, 1 << 20).await.map_err(|_| "its reply was cut short or too large")?))
+        Ok((
+            head,
+            body::collect(body, 1 << 20, None).await.map_err(|_| "its reply was cut short or too large")?,
+        ))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use toolgate_crds::OnInjection;
+use toolgate_engine::model::Judgement;
 use toolgate_engine::risk::{self, Context, Score};
 use toolgate_engine::rules::Terms;
 use toolgate_engine::scan::ingress::{self, Mark};
@@ -24,8 +25,12 @@ pub(super) async fn call(
     ledger: &Ledger,
 ) -> Score {
     let (service, call) = (&request.route.service, &request.call);
+    let rated = ledger.gateway.rehearsal.as_ref().and_then(|scene| scene.lock().model_score);
+    let rated = rated.filter(|_| service.policy.risk.asks_model(call, terms.tier));
     let context = Context {
-        has_model: service.risk_model.is_some(),
+        has_model: service.risk_model.is_some()
+            || service.policy.risk.model.is_some() && !service.policy.risk.tiers.is_empty()
+            || rated.is_some(),
         threshold: ledger.gateway.models.defaults.threshold,
     };
     let base = service.policy.risk.base(call, terms.tier);
@@ -35,7 +40,10 @@ pub(super) async fn call(
         .filter(|_| service.policy.risk.asks_model(call, terms.tier) && !findings.is_settled())
     {
         Some(model) => Box::pin(with_model(model, request, context, base, findings, ledger)).await,
-        None => risk::check(&service.policy, context, base, None, findings),
+        None => {
+            let answer = rated.map(|score| Ok(Judgement { score, explanation: String::new() }));
+            risk::check(&service.policy, context, base, answer, findings)
+        }
     }
 }
 

@@ -21,7 +21,8 @@ pub(super) fn event_id(gateway: &Gateway, which: &str, request: &ApprovalRequest
 
 /// Lets the request be deleted. If this fails, the event is written again under the same id.
 pub(super) async fn mark_audited(gateway: &Gateway, held: Arc<Tracked>) {
-    if gateway.audit.sync().await.is_ok() {
+    if gateway.audit.sync().await {
+        gateway.metrics.closed(&held.request);
         let audited = |request: &ApprovalRequest| {
             Some(ApprovalRequestStatus { audited: true, ..lifecycle::stored(request) })
         };
@@ -33,6 +34,7 @@ pub(super) async fn mark_audited(gateway: &Gateway, held: Arc<Tracked>) {
 pub async fn close_abandoned(gateway: Arc<Gateway>) {
     loop {
         tokio::time::sleep(Duration::from_millis(rand::random_range(500..1000))).await;
+        crate::suspensions::void_approvals(&gateway).await;
         let now = Timestamp::now();
         // A run that is under way writes its own event.
         for deleted in gateway.approvals.take_unaudited() {
@@ -63,6 +65,7 @@ async fn close(gateway: &Gateway, held: Arc<Tracked>) -> Result<(), Error> {
     }
     let claim = |request: &ApprovalRequest| lifecycle::claim_audit(request, Timestamp::now());
     let Some(claimed) = gateway.approvals.update(held, claim).await? else { return Ok(()) };
+    gateway.pins.accept(&claimed.request).await?;
     if write_closing(gateway, &claimed.request, now) {
         mark_audited(gateway, claimed).await;
     }
@@ -81,19 +84,19 @@ fn write_closing(gateway: &Gateway, request: &ApprovalRequest, now: Timestamp) -
         &gateway.keys,
     );
     let mut outcome = Outcome {
-        score: Some(request.spec.call.score),
+        score: request.spec.tool_change.is_none().then_some(request.spec.call.score),
         approval: Some(request.into()),
         detail: status.message.clone(),
         ..Outcome::default()
     };
-    let refusal = if status.phase.is_final() {
-        lifecycle::refusal(request, &status)
-    } else {
-        Some(lifecycle::deleted())
-    };
+    let refusal =
+        if status.is_final() { lifecycle::refusal(request, &status) } else { Some(lifecycle::deleted()) };
     refusal.iter().for_each(|refusal| outcome.refused(Verdict::Block, refusal));
     outcome.timings.total_us = now.duration_since(request.spec.call.held_at.0).as_micros().max(0) as u64;
     let written =
         gateway.audit.write(&Event::call(event_id(gateway, "closing", request), now, &subject, &outcome));
-    written.inspect(|()| gateway.metrics.call(&policy, &outcome)).is_ok()
+    if written {
+        gateway.metrics.call(&gateway.metrics.series(&policy), &outcome, None);
+    }
+    written
 }

@@ -1,6 +1,7 @@
 //! Sending an admitted call, and bringing back its reply.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST};
@@ -8,13 +9,14 @@ use http::response::Parts;
 use http::{HeaderValue, Method};
 use http_body_util::Full;
 use hyper::body::Incoming;
+use toolgate_crds::Tier;
 use toolgate_engine::call::headers;
 use toolgate_engine::rules::Terms;
-use toolgate_engine::verdict::{Ran, Refusal};
+use toolgate_engine::verdict::{Ran, Reason, Refusal};
 
 use super::inspect::Inspector;
 use super::ledger::Answer;
-use super::{Body, Ledger, Outcome, Reply, Request, Stored, stream};
+use super::{Body, Ledger, Outcome, Reply, Request, Stage, Stored, stream};
 use crate::metrics::Check;
 use crate::{body, upstream};
 
@@ -29,9 +31,11 @@ pub(super) async fn call(request: &Request<'_>, terms: &Terms<'_>, mut ledger: L
     // A listening stream may stay silent, headers and all, for as long as it likes.
     let listens = ledger.mcp.as_ref().is_some_and(|exchange| exchange.listens);
     let stopping = if listens { &ledger.gateway.draining } else { &ledger.gateway.out_of_time };
+    ledger.stages.begin(Stage::Upstream);
     let received = tokio::select! {
         biased;
-        received = exchange(request, ledger.gateway.limits.result_bytes) => received,
+        received = exchange(request, terms, &ledger) => received,
+        refusal = ledger.gateway.suspensions.of(&request.route.caller.id) => Err(refusal.ran(Ran::Maybe)),
         () = request.hangup.cancelled(), if !ledger.keeps_result() => {
             ledger.abandon();
             return Outcome::Refused(upstream::failed("the agent hung up"));
@@ -40,6 +44,7 @@ pub(super) async fn call(request: &Request<'_>, terms: &Terms<'_>, mut ledger: L
         () = stopping.cancelled() => Err(upstream::stopped()),
     };
     ledger.outcome.timings.upstream_us = sent.elapsed().as_micros() as u64;
+    ledger.stages.begin(Stage::Result);
     ledger.hung_up = request.hangup.is_cancelled();
     let approved = ledger.is_claimed();
 
@@ -49,7 +54,7 @@ pub(super) async fn call(request: &Request<'_>, terms: &Terms<'_>, mut ledger: L
             ledger.outcome.status = Some(head.status.as_u16());
             let inspector =
                 Inspector { credentials, on_injection: (!terms.trusted).then_some(terms.on_injection) };
-            match (decoded(&mut head, received, &inspector, &mut ledger), is_event_stream(&head)) {
+            match (decoded(&mut head, received, &inspector, &mut ledger).await, is_event_stream(&head)) {
                 (Err(refusal), _) => refusal.into(),
                 (Ok(Received::Whole(body)), streams) if !streams || body.is_empty() => {
                     whole(head, body, &inspector, &mut ledger).await
@@ -78,9 +83,14 @@ pub(super) async fn call(request: &Request<'_>, terms: &Terms<'_>, mut ledger: L
 
 async fn exchange(
     request: &Request<'_>,
-    limit: usize,
-) -> Result<(Parts, Received, std::sync::Arc<toolgate_engine::scan::Credentials>), Refusal> {
+    terms: &Terms<'_>,
+    ledger: &Ledger,
+) -> Result<(Parts, Received, Arc<toolgate_engine::scan::Credentials>), Refusal> {
     let (service, call) = (&request.route.service, &request.call);
+    if let Some(scene) = &ledger.gateway.rehearsal {
+        let (head, body) = scene.lock().result.clone().into_parts();
+        return Ok((head, Received::Whole(body), service.policy.credentials.clone()));
+    }
     let target = service.policy.upstream.target(call.path().map_or("", |path| path.raw), call.raw_query);
     let mut outbound = http::Request::new(Full::new(request.body.clone()));
     (*outbound.method_mut(), *outbound.uri_mut()) =
@@ -88,17 +98,30 @@ async fn exchange(
     *outbound.headers_mut() = call.headers.clone();
     outbound.headers_mut().insert(HOST, service.policy.upstream.host.clone());
     outbound.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    ledger.stages.hand_on(outbound.headers_mut());
     if request.body.is_empty() && [Method::POST, Method::PUT, Method::PATCH].contains(&request.method) {
         outbound.headers_mut().insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
     }
 
     let (response, credentials) = service.client.send(outbound).await?;
     let (head, incoming) = response.into_parts();
+    let limit = ledger.gateway.limits.result_bytes;
+    let unread = |error| match unreadable(&error, limit) {
+        // Only a read is worth repeating.
+        full if full.reason == Reason::Overloaded
+            && terms.tier.unwrap_or(call.usual_tier()) == Tier::Read =>
+        {
+            full.retry_after(Duration::from_secs(1))
+        }
+        refusal => refusal,
+    };
     let received =
         match is_event_stream(&head) && !body::is_encoded(&head.headers) && request.method != Method::HEAD {
             true => Received::Events(incoming),
             false => Received::Whole(
-                body::collect(incoming, limit).await.map_err(|error| unreadable(&error, limit))?,
+                body::collect(incoming, limit, ledger.room_for_result().map(Arc::as_ref))
+                    .await
+                    .map_err(unread)?,
             ),
         };
     Ok((head, received, credentials))
@@ -115,12 +138,13 @@ pub(super) fn unreadable(error: &body::Error, limit: usize) -> Refusal {
             upstream::failed(&format!("the result is larger than {} (--max-result-size)", body::size(limit)))
                 .ran(Ran::Yes)
         }
+        body::Error::Full(refusal) => refusal.clone().ran(Ran::Yes),
         _ => upstream::failed("the connection broke in the middle of the answer"),
     }
 }
 
 /// Checks the reply's headers and undoes any compression.
-fn decoded(
+async fn decoded(
     head: &mut Parts,
     received: Received,
     inspector: &Inspector,
@@ -138,7 +162,12 @@ fn decoded(
         return Ok(received);
     }
     let (limit, policy) = (ledger.gateway.limits.result_bytes, ledger.route.service.policy.clone());
-    match body::decode(&head.headers, raw, limit) {
+    let (headers, raw, room) = (head.headers.clone(), raw.clone(), ledger.room_for_result().cloned());
+    match body::work_on(raw.len().saturating_mul(100), move || {
+        body::decode(&headers, &raw, limit, room.as_deref())
+    })
+    .await
+    {
         Ok(plain) => {
             head.headers.remove(CONTENT_ENCODING);
             head.headers.remove(CONTENT_LENGTH);

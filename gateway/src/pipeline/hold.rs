@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use toolgate_control::approvals::{Error, Key, Tracked};
-use toolgate_crds::{ApprovalRequest, ApprovalRequestSpec, Phase};
+use toolgate_crds::{ApprovalRequest, Flow, Phase};
 use toolgate_engine::approval::{Grant, Held, covers, fingerprint, lifecycle};
+use toolgate_engine::keys::Digest;
 use toolgate_engine::risk::Score;
 use toolgate_engine::rules::Terms;
 use toolgate_engine::verdict::{Findings, Reason, Refusal};
@@ -26,7 +27,7 @@ pub fn store_failed(gateway: &Gateway, error: &Error) -> Refusal {
     gateway.metrics.failed(Check::Approvals, "it needs approval, and the approval store is unreachable")
 }
 
-/// The open request for this very call, if it can have one. Its holds for a score or a budget stand,
+/// The open request for this very call, if it can have one. Its holds for a score, a budget or data flow stand,
 /// since those can lapse by themselves, and the call must not then run beside its own approval or
 /// despite a denial.
 pub(super) fn open_request(
@@ -35,18 +36,20 @@ pub(super) fn open_request(
     findings: &mut Findings,
     ledger: &Ledger,
 ) -> Option<Arc<Tracked>> {
-    let (gateway, Route { service, caller }) = (&ledger.gateway, &request.route);
-    let may_be_held = !findings.holds.is_empty()
-        || service.risk_model.is_some()
+    let (gateway, Route { service, caller, .. }) = (&ledger.gateway, &request.route);
+    let may_be_held = service.risk_model.is_some()
+        || service.policy.flow != Flow::None
         || terms.charges.iter().any(|charge| charge.limit.on_exceed == toolgate_crds::Stop::Hold);
     let open = ledger.approval.clone().or_else(|| {
-        let fingerprint = (may_be_held && !service.policy.shadow)
+        let fingerprint = (!findings.holds.is_empty() || may_be_held && !service.policy.shadow)
             .then(|| fingerprint(&gateway.keys, &service.policy, caller, &request.call))?;
-        same_call(gateway, &fingerprint)
+        gateway
+            .approvals
+            .of_call(&fingerprint)
             .into_iter()
             .find(|same| lifecycle::is_open(&same.request, Timestamp::now()))
     })?;
-    let lapsing = [Reason::Risk.name(), Reason::RateLimit.name()];
+    let lapsing = [Reason::Risk, Reason::RateLimit, Reason::Flow].map(Reason::name);
     open.request
         .spec
         .call
@@ -67,6 +70,14 @@ pub(super) async fn clear(
     ledger: &mut Ledger,
 ) -> Result<(), Stop> {
     let gateway = &ledger.gateway.clone();
+    if let Some(scene) = &gateway.rehearsal {
+        return findings
+            .holds
+            .first()
+            .filter(|_| !scene.lock().is_approved)
+            .cloned()
+            .map_or(Ok(()), |hold| Err(Stop::WouldWait(hold)));
+    }
     let (policy, caller, call) = (&request.route.service.policy, &request.route.caller, &request.call);
     let fingerprint = &fingerprint(&gateway.keys, policy, caller, call);
     let all_holds = findings.holds.clone();
@@ -78,6 +89,13 @@ pub(super) async fn clear(
         fingerprint,
         holds: if findings.holds.is_empty() { &all_holds } else { &findings.holds },
         score,
+        baseline: request
+            .route
+            .service
+            .baselines
+            .iter()
+            .find(|one| all_holds.iter().any(|hold| hold.baseline.as_ref() == Some(&one.key)))
+            .map(Arc::as_ref),
     };
 
     let tracked = match (ledger.approval.clone(), grant.filter(|_| findings.holds.is_empty())) {
@@ -98,7 +116,7 @@ pub(super) async fn clear(
         (Some(approved), _) => approved,
         // A decision on this very call comes first: an approval is used up, or it could run twice, and a denial stands.
         (None, Some(grant)) => {
-            match same_call(gateway, fingerprint).into_iter().find(|same| {
+            match gateway.approvals.of_call(fingerprint).into_iter().find(|same| {
                 same.request.spec.decision.is_some() && lifecycle::is_open(&same.request, Timestamp::now())
             }) {
                 Some(approved) => approved,
@@ -140,10 +158,6 @@ fn is_under_way(request: &ApprovalRequest) -> bool {
     matches!(phase(request), Phase::Approved | Phase::Executing)
 }
 
-fn same_call(gateway: &Gateway, fingerprint: &str) -> Vec<Arc<Tracked>> {
-    gateway.approvals.select(|known| known.authentic && known.request.spec.call.fingerprint == fingerprint)
-}
-
 /// Finds the open request for this call, or makes one.
 ///
 /// A request's name follows from the call and the request before it. So replicas that hold the same
@@ -160,7 +174,9 @@ async fn join_or_create(
             && lifecycle::is_open(&known.request, Timestamp::now())
             && covers(&known.request.spec.call, held.holds)
     };
-    let mut previous = same_call(gateway, held.fingerprint)
+    let mut previous = gateway
+        .approvals
+        .of_call(held.fingerprint)
         .into_iter()
         .max_by_key(|known| (is_joinable(known), known.request.spec.call.held_at.0));
     loop {
@@ -187,7 +203,7 @@ async fn join_or_create(
         {
             return Ok(finished.clone());
         }
-        match create(gateway, request, held, &key).await? {
+        match create(gateway, request, held, &key, ledger.conversation).await? {
             Some(created) => {
                 ledger.created = true;
                 return Ok(created);
@@ -201,10 +217,7 @@ fn name_after(gateway: &Gateway, held: &Held, previous: Option<&Tracked>) -> Key
     // The hour keeps an id from coming back once its request has been deleted.
     let hour = || (Timestamp::now().as_second() / 3600).to_string();
     let after = previous.and_then(|previous| previous.request.metadata.uid.clone()).unwrap_or_else(hour);
-    (
-        held.policy.namespace.clone(),
-        gateway.keys.digest(&["request", held.fingerprint, &after]).uuid().to_string(),
-    )
+    (held.namespace().into(), gateway.keys.digest(&["request", held.fingerprint, &after]).uuid().to_string())
 }
 
 /// The request once its maker has bound it, or as it is if that does not happen soon.
@@ -223,15 +236,12 @@ async fn create(
     request: &Request<'_>,
     held: &Held<'_>,
     key: &Key,
+    conversation: Digest,
 ) -> Result<Option<Arc<Tracked>>, Refusal> {
-    let call = held.for_review(&request.body, &gateway.keys, rand::random(), Timestamp::now())?;
+    let mut call = held.for_review(&request.body, &gateway.keys, rand::random(), Timestamp::now())?;
     let place = pending::take_place(gateway, held, key).await?;
-    let mut object = ApprovalRequest::new(
-        &key.1,
-        ApprovalRequestSpec { call, decision: None, decided_by: None, note: None, grant_for: None },
-    );
-    object.metadata.namespace = Some(key.0.clone());
-    match gateway.approvals.create(object).await {
+    call.recent = gateway.state.recent(conversation).await.unwrap_or_default();
+    match gateway.approvals.create(ApprovalRequest::undecided(&key.0, &key.1, call, None)).await {
         Err(Error::Conflict) => Ok(None),
         Err(error) => {
             place.give_up(gateway).await;

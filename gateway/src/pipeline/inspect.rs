@@ -10,11 +10,13 @@ use toolgate_engine::scan::Credentials;
 use toolgate_engine::scan::ingress::{Checks, Mark};
 use toolgate_engine::verdict::Refusal;
 
-use super::{Ledger, assess};
+use super::{Ledger, assess, flow};
+use crate::body::{HEAVY, work_on};
 use crate::catalog::Service;
 use crate::mcp::{self, lists};
 
 /// What one call's results are checked for.
+#[derive(Clone)]
 pub(super) struct Inspector {
     pub credentials: Arc<Credentials>,
     /// Nothing for a trusted result.
@@ -95,7 +97,17 @@ impl Inspector {
             checks.on_injection.take_if(|action| *action != OnInjection::Flag);
             filtered = list.changed.map(Bytes::from);
         }
-        let inspection = checks.inspect(filtered.as_ref().unwrap_or(body));
+        let inspection = match filtered.as_ref().unwrap_or(body) {
+            heavy if heavy.len() >= HEAVY => {
+                let (inspector, service, body) = (
+                    Self { on_injection: checks.on_injection, ..self.clone() },
+                    service.clone(),
+                    heavy.clone(),
+                );
+                Box::pin(work_on(body.len(), move || inspector.checks(&service).inspect(&body))).await
+            }
+            light => checks.inspect(light),
+        };
         ledger.outcome.result = ledger.outcome.result.max(inspection.mark);
         let passed = inspection.refusal.is_none() && inspection.mark < Some(Mark::Flagged);
         inspection.refusal.map_or(Ok(()), |refusal| ledger.withhold(refusal))?;
@@ -115,6 +127,10 @@ impl Inspector {
         if let Some(task) = message.filter(|_| ledger.step.is_some()).and_then(mcp::Message::new_task) {
             Box::pin(mcp::tasks::register(&ledger.gateway, &ledger.route, &task)).await?;
         }
-        Ok(inspection.changed.map(Bytes::from).or(filtered))
+        let changed = inspection.changed.map(Bytes::from).or(filtered);
+        if ledger.trail.is_some() && !message.is_some_and(mcp::Message::says_nothing) {
+            Box::pin(flow::note(ledger, changed.as_ref().unwrap_or(body), self.on_injection.is_none())).await;
+        }
+        Ok(changed)
     }
 }

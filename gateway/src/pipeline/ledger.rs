@@ -1,27 +1,30 @@
 //! Everything that must be recorded about one call, however it ends: its audit event, its place in
 //! the conversation, its idempotency key and its approval.
 
+use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jiff::Timestamp;
 use toolgate_control::approvals::Tracked;
-use toolgate_crds::{ApprovalRequest, Protocol};
-use toolgate_engine::approval::lifecycle::{self, Ending};
+use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus};
+use toolgate_engine::approval::lifecycle;
 use toolgate_engine::audit::{self, Event, Subject};
 use toolgate_engine::keys::Digest;
 use toolgate_engine::rules::Terms;
-use toolgate_engine::verdict::{Findings, Ran, Reason, Refusal, Verdict};
+use toolgate_engine::verdict::{Findings, Hold, Ran, Reason, Refusal, Verdict};
 use uuid::Uuid;
 
+use super::ending::UNANSWERED;
+use super::flow::{self, Trail};
 use super::idempotency::Marked;
-use super::{Body, Door, Outcome, Reply, Request, Stored, closer, quota, wait};
+use super::stages::{Stage, Stages};
+use super::{Body, Door, Outcome, Reply, Request, Stored, closer, quota};
+use crate::capacity::Room;
 use crate::catalog::Route;
 use crate::metrics::Check;
 use crate::state::{self, Spend};
 use crate::{Gateway, mcp, random_id};
-
-const UNANSWERED: &str = "the server closed its stream before answering; the outcome is unknown";
 
 /// It owns what it holds, so that a streamed reply can close it long after the request has gone.
 pub struct Ledger {
@@ -32,8 +35,14 @@ pub struct Ledger {
     pub(super) outcome: audit::Outcome,
     /// The protocol's own traffic is logged only when something is wrong with it.
     is_work: bool,
-    /// The conversation, and the call's hash.
-    pub(super) step: Option<(Digest, u64)>,
+    pub(super) stages: Stages,
+    pub(super) room: Option<Arc<Room>>,
+    pub(super) conversation: Digest,
+    /// The call in a few words, masked.
+    pub(super) label: String,
+    /// The call's hash, once it counts towards a loop.
+    pub(super) step: Option<u64>,
+    pub(super) trail: Option<Box<Trail>>,
     pub(super) spent: Vec<Spend>,
     pub(super) key: Option<Marked>,
     /// An approved request for this call.
@@ -64,12 +73,22 @@ impl From<Refusal> for Answer {
 
 impl Ledger {
     pub(super) fn open(gateway: &Arc<Gateway>, request: &Request, started: Instant) -> Self {
+        let (stages, trace_id) = Stages::start(gateway, request);
         Self {
+            stages,
+            room: request.room.cloned(),
+            conversation: gateway.keys.digest(&[
+                "conversation",
+                &request.route.caller.id,
+                request.call.session.unwrap_or_default(),
+            ]),
+            label: String::new(),
+            trail: None,
             gateway: gateway.clone(),
             route: request.route.clone(),
             started,
             subject: None,
-            outcome: audit::Outcome::default(),
+            outcome: audit::Outcome { trace_id, ..audit::Outcome::default() },
             is_work: request.call.is_work(),
             step: None,
             spent: Vec::new(),
@@ -86,10 +105,13 @@ impl Ledger {
     /// Notes the call as the policy of this moment sees it.
     pub(super) fn describe(&mut self, request: &Request, terms: &Terms, sensitive: bool) {
         self.route = request.route.clone();
-        let Route { service, caller } = &self.route;
+        let Route { service, caller, .. } = &self.route;
         let detector = sensitive.then(|| service.detector());
         self.subject =
             Some(Subject::new(&service.policy, caller, &request.call, detector, &self.gateway.keys));
+        let label = request.call.label();
+        self.label =
+            detector.map_or(Cow::Borrowed(&*label), |detector| detector.mask("", &label)).into_owned();
         self.outcome.rule = terms.admitted_by.clone();
         self.outcome.score = self.is_work.then(|| service.policy.risk.base(&request.call, terms.tier).value);
     }
@@ -126,6 +148,11 @@ impl Ledger {
     /// Whether the result is needed even if the agent hangs up.
     pub(super) fn keeps_result(&self) -> bool {
         self.claimed || self.key.is_some()
+    }
+
+    /// Where the result counts, unless it must not be shed.
+    pub(super) fn room_for_result(&self) -> Option<&Arc<Room>> {
+        self.room.as_ref().filter(|_| !self.keeps_result())
     }
 
     /// Whether an MCP client has cancelled this request, on any replica.
@@ -170,7 +197,9 @@ impl Ledger {
                 refusal.detail
             );
             let void = |request: &ApprovalRequest| {
-                lifecycle::void(request, &cause, Timestamp::now()).filter(|_| refusal.retry_after.is_none())
+                let voided = lifecycle::void(request, &cause, Timestamp::now())
+                    .filter(|_| refusal.retry_after.is_none())?;
+                Some(ApprovalRequestStatus { audit_claimed_at: voided.finished_at.clone(), ..voided })
             };
             ended = self.gateway.approvals.update(approved, void).await.ok().flatten();
         }
@@ -216,12 +245,29 @@ impl Ledger {
         Outcome::Held(held)
     }
 
+    /// Ends a rehearsed call that would be held.
+    pub(super) fn would_escalate(mut self, hold: &Hold) -> Outcome {
+        self.outcome.held(Verdict::Escalate, hold);
+        self.log(random_id());
+        Outcome::Refused(Refusal::new(Reason::ApprovalExpired, "nobody decides in a rehearsal"))
+    }
+
     /// Answers with what an earlier run came to.
     pub(super) async fn replay(mut self, request: &Request<'_>, stored: Stored) -> Outcome {
         self.outcome.replayed = true;
         match stored {
             Stored::Refused(refusal) => self.block(refusal, None).await,
             Stored::Reply(status, mut headers, body) => {
+                // This conversation may not be the one that first read it.
+                if let Some(inquiry) =
+                    flow::Inquiry::of(request, &Terms::default(), &self).filter(|_| self.trail.is_none())
+                {
+                    inquiry.follow(&mut self).await;
+                }
+                flow::note(&mut self, &body, false).await;
+                if let Err(refusal) = flow::remember(&mut self, None).await {
+                    return self.block(refusal, None).await;
+                }
                 // Another id has another length.
                 headers.remove(http::header::CONTENT_LENGTH);
                 self.outcome.status = Some(status.as_u16());
@@ -241,10 +287,11 @@ impl Ledger {
     /// Ends a call that went to the upstream. The answer is what the agent may have.
     pub(super) async fn close(mut self, answer: Answer) -> Stored {
         let Answer { mut result, hash, awaiting_input } = answer;
-        match (&result, hash) {
-            (Stored::Refused(Refusal { ran: Ran::No, .. }), _) => quota::refund(&mut self, |_| true).await,
-            (_, Some(hash)) => quota::remember(&self, hash).await,
-            _ => {}
+        self.stages.begin(Stage::Audit);
+        if matches!(result, Stored::Refused(Refusal { ran: Ran::No, .. })) {
+            quota::refund(&mut self, |_| true).await;
+        } else if let (Err(refusal), Stored::Reply(..)) = (flow::remember(&mut self, hash).await, &result) {
+            result = Stored::Refused(refusal);
         }
         if let Stored::Refused(refusal) = &result {
             self.outcome.refused(Verdict::Block, refusal);
@@ -286,82 +333,31 @@ impl Ledger {
         }
     }
 
-    async fn finish_run(
-        &self,
-        claimed: Arc<Tracked>,
-        result: &Stored,
-        awaiting_input: Option<String>,
-        audited: bool,
-    ) {
-        let gateway = self.gateway.clone();
-        let ending = match (awaiting_input, result) {
-            (Some(state), _) => Ending::AwaitingInput(state),
-            (None, Stored::Reply(..)) if self.unanswered => Ending::Failed(UNANSWERED.into()),
-            (None, Stored::Reply(status, ..))
-                if self.route.service.policy.upstream.protocol == Protocol::Http =>
-            {
-                Ending::Executed(format!("the upstream answered {status}"))
-            }
-            (None, Stored::Reply(..)) => Ending::Executed("the server answered".into()),
-            (None, Stored::Refused(refusal))
-                if refusal.reason == Reason::UpstreamError && refusal.ran != Ran::Yes =>
-            {
-                Ending::Failed(refusal.detail.clone())
-            }
-            (None, Stored::Refused(refusal)) => {
-                Ending::Executed(format!("it ran, and its result was withheld: {}", refusal.detail))
-            }
-        };
-        if let Ending::AwaitingInput(state) = &ending {
-            result
-                .save(
-                    &gateway,
-                    &self.route.caller.id,
-                    super::stored::of_round(&gateway, &claimed.request, state),
-                )
-                .await;
-        } else if !self.unanswered {
-            let key = super::stored::of_request(&gateway, claimed.request.metadata.uid.as_deref());
-            result.save(&gateway, &self.route.caller.id, key).await;
-            if self.hung_up || self.was_cancelled().await.unwrap_or(false) {
-                wait::owe(&gateway, &claimed.request).await;
-            }
-        }
-        let audited = audited && gateway.audit.sync().await.is_ok();
-        if !record_ending(&gateway, &claimed, &ending, audited).await {
-            self.gateway.tasks.spawn(async move {
-                for _ in 0..20 {
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                    if record_ending(&gateway, &claimed, &ending, audited).await {
-                        break;
-                    }
-                }
-            });
-        }
-    }
-
     fn event(&mut self, id: Uuid) -> Option<Event> {
-        self.outcome.timings.total_us = self.started.elapsed().as_micros() as u64;
+        self.outcome.timings.total_us = (self.stages.end() - self.started).as_micros() as u64;
         Some(Event::call(id, Timestamp::now(), self.subject.as_ref()?, &self.outcome))
     }
 
+    /// Answers whether there is a log to write, which a rehearsal has not.
+    fn count(&self) -> bool {
+        self.stages.conclude(&self.outcome);
+        self.gateway.metrics.call(&self.route.service.series, &self.outcome, Some(self.stages.waited));
+        self.gateway.rehearsal.as_ref().map(|scene| scene.lock().ended(&self.outcome)).is_none()
+    }
+
     fn try_log(&mut self, id: Uuid) -> bool {
-        let written = self.event(id).is_some_and(|event| self.gateway.audit.write(&event).is_ok());
+        let written = self
+            .event(id)
+            .is_some_and(|event| self.gateway.rehearsal.is_some() || self.gateway.audit.write(&event));
         if written {
-            self.gateway.metrics.call(&self.route.service.policy.key, &self.outcome);
+            self.count();
         }
         written
     }
 
     /// Writes the event now, or else once the log recovers.
     fn log(&mut self, id: Uuid) -> bool {
-        self.gateway.metrics.call(&self.route.service.policy.key, &self.outcome);
-        self.event(id).is_some_and(|event| self.gateway.audit.write_or_keep(event))
+        let event = self.event(id);
+        self.count() && event.is_some_and(|event| self.gateway.audit.write_or_keep(event))
     }
-}
-
-async fn record_ending(gateway: &Gateway, claimed: &Arc<Tracked>, ending: &Ending, audited: bool) -> bool {
-    let finish = |request: &ApprovalRequest| lifecycle::finish(request, ending, audited, Timestamp::now());
-    let recorded = gateway.approvals.update(claimed.clone(), finish).await;
-    recorded.inspect_err(|error| tracing::warn!("cannot record how an approved call ended: {error}")).is_ok()
 }

@@ -1,8 +1,10 @@
-//! The one pipeline: rules, egress scan, loops and limits, risk, approval, the tool, and back
+//! The one pipeline: rules, egress scan, loops and limits, data flow, risk, approval, the tool, and back
 //! through the credential scrub and the injection scan to the audit log.
 
 mod assess;
 mod closer;
+mod ending;
+mod flow;
 mod forward;
 mod hold;
 mod idempotency;
@@ -10,6 +12,7 @@ mod inspect;
 mod ledger;
 mod pending;
 mod quota;
+mod stages;
 mod stored;
 mod stream;
 mod wait;
@@ -19,9 +22,12 @@ use std::time::Instant;
 
 use bytes::Bytes;
 pub use closer::close_abandoned;
+pub use flow::mark as flow_mark;
 pub use hold::store_failed;
 use http::{HeaderMap, Method, StatusCode};
 use ledger::Ledger;
+pub use quota::spend;
+pub use stages::Stage;
 pub use stored::Stored;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -29,11 +35,12 @@ use toolgate_control::approvals::Tracked;
 use toolgate_crds::Phase;
 use toolgate_engine::call::Call;
 use toolgate_engine::risk;
-use toolgate_engine::rules::{self, Terms};
+use toolgate_engine::rules::{self, Terms, baseline};
 use toolgate_engine::scan::egress;
-use toolgate_engine::verdict::{Findings, Refusal};
+use toolgate_engine::verdict::{Findings, Hold, Refusal};
 pub use wait::not_executable;
 
+use crate::capacity::Room;
 use crate::catalog::Route;
 use crate::{Gateway, mcp};
 
@@ -46,6 +53,7 @@ pub struct Request<'a> {
     pub body: Bytes,
     pub door: Door<'a>,
     pub hangup: &'a CancellationToken,
+    pub room: Option<&'a Arc<Room>>,
 }
 
 /// How a request came in, which decides whether it can wait and how its result is read.
@@ -87,6 +95,8 @@ enum Stop {
     /// It already did, and this came of it.
     Replay(Stored),
     Wait(Arc<Tracked>),
+    /// It would wait for this, were it not a rehearsal.
+    WouldWait(Hold),
 }
 
 impl From<Refusal> for Stop {
@@ -99,11 +109,17 @@ pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
     let mut ledger = Ledger::open(gateway, &request, Instant::now());
     // An approval starts the checks again, under the policy of that moment.
     loop {
-        let Route { service, caller } = &request.route;
-        let mut findings = Findings::new(service.policy.shadow);
-        let terms = rules::apply(&service.policy, caller, &request.call, &mut findings);
+        let Route { service, caller, .. } = &request.route;
+        let (policy, mut findings) = (&service.policy, Findings::new(service.policy.shadow));
+        ledger.stages.begin(Stage::Rules);
+        let terms =
+            apply_rules(gateway, &request.route, &request.call, request.method.as_str(), &mut findings);
+        gateway.rehearsal.iter().for_each(|scene| scene.lock().matched(&terms));
+        ledger.stages.found(&findings);
+
+        ledger.stages.begin(Stage::Egress);
         let sensitive = egress::check(
-            &service.policy.egress,
+            &policy.egress,
             service.detector(),
             &terms.exemptions,
             &request.call,
@@ -111,6 +127,7 @@ pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
             &mut findings,
         );
         ledger.describe(&request, &terms, sensitive);
+        ledger.stages.found(&findings);
 
         let stop = match admit(&request, &terms, findings, &mut ledger).await {
             Ok(()) => return forward::call(&request, &terms, ledger).await,
@@ -124,6 +141,7 @@ pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
             },
             Stop::Replay(stored) => return Box::pin(ledger.replay(&request, stored)).await,
             Stop::Wait(held) => held,
+            Stop::WouldWait(hold) => return ledger.would_escalate(&hold),
         };
         ledger = match Box::pin(wait::for_approval(&request, held, ledger)).await {
             wait::Waited::Approved(ledger) => *ledger,
@@ -135,6 +153,26 @@ pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
             Err(refusal) => return Box::pin(ledger.refuse(refusal)).await,
         };
     }
+}
+
+/// The checks that need nothing but the call: suspensions, baselines, the policy's rules and its pins.
+pub fn apply_rules<'r>(
+    gateway: &Gateway,
+    route: &'r Route,
+    call: &Call,
+    wire_method: &str,
+    findings: &mut Findings,
+) -> Terms<'r> {
+    let Route { service, caller, .. } = route;
+    findings.block = gateway.suspensions.check(&caller.id).err();
+    let restricting =
+        baseline::apply(&service.baselines, &service.policy, caller, call, wire_method, findings);
+    let mut terms = rules::apply(&service.policy, caller, call, findings);
+    terms.matched.extend(restricting);
+    if let Some(pins) = call.name().and_then(|_| gateway.pins.of(&service.policy)) {
+        pins.check(&service.policy, &terms, call, findings);
+    }
+    terms
 }
 
 /// The checks that need shared state or a person. Once anything blocks, nothing further is asked.
@@ -154,21 +192,36 @@ async fn admit(
         // Joining a run, or continuing one, sends nothing new that a limit should count.
         let joins_a_run = open.as_ref().is_some_and(|open| hold::phase(&open.request) == Phase::Executing)
             && !findings.holds.is_empty();
-        if !joins_a_run {
-            quota::check(request, terms, &mut findings, ledger).await;
-        }
+        ledger.stages.begin(Stage::Limits);
+        let mut inquiry = flow::Inquiry::of(request, terms, ledger);
+        let memories =
+            quota::check(request, terms, !joins_a_run, inquiry.as_mut(), &mut findings, ledger).await;
         ledger.check_audit_log(&mut findings);
+        ledger.stages.found(&findings);
         blocked(&mut findings)?;
 
+        if let Some(inquiry) = inquiry {
+            ledger.stages.begin(Stage::Flow);
+            inquiry.check(memories, &mut findings, ledger).await;
+            ledger.stages.found(&findings);
+            blocked(&mut findings)?;
+        }
+
+        ledger.stages.begin(Stage::Risk);
         let score = match open {
             Some(open) => risk::as_held(&open.request.spec.call),
             None => assess::call(request, terms, &mut findings, ledger).await,
         };
         ledger.outcome.score = Some(score.value);
+        ledger.stages.found(&findings);
         blocked(&mut findings)?;
+
         if !findings.holds.is_empty() || ledger.approval.is_some() {
+            ledger.stages.begin(Stage::Approval);
             Box::pin(hold::clear(request, &score, !joins_a_run, &mut findings, ledger)).await?;
         }
+    } else if let Some(inquiry) = flow::Inquiry::of(request, terms, ledger) {
+        Box::pin(inquiry.begin_records(ledger)).await;
     }
     ledger.outcome.shadowed(&findings);
     Ok(())

@@ -28,14 +28,16 @@ pub(super) async fn take_place(gateway: &Gateway, held: &Held<'_>, key: &Key) ->
         *call.agent_id == *held.caller.id
             && call.policy == held.policy.name
             && request.spec.decision.is_none()
+            && request.spec.tool_change.is_none()
             && request.metadata.namespace.as_ref() == Some(&key.0)
+            && request.policy_key() == held.policy.key
     });
     let size = |known: &Tracked| {
         2048 + known.request.spec.call.body.len()
             + known.request.spec.call.sealed.as_ref().map_or(0, String::len)
     };
     let pending = undecided.iter().filter(|known| phase(&known.request) == Phase::Pending).count();
-    let most = held.policy.approval.max_pending;
+    let most = held.settings().max_pending;
     let place =
         match pending < most && undecided.iter().map(|known| size(known)).sum::<usize>() < UNDECIDED_BYTES {
             true => match find_place(&*gateway.state, gateway, held, key).await {
@@ -58,7 +60,7 @@ async fn find_place(
     held: &Held<'_>,
     (namespace, name): &Key,
 ) -> Result<Option<Place>, Error> {
-    let (settings, now) = (&held.policy.approval, Timestamp::now().as_second());
+    let (settings, now) = (held.settings(), Timestamp::now().as_second());
     let record = format!("{name} {now}");
     let is_free =
         |holder: &str, since: &str| match gateway.approvals.known(&(namespace.clone(), holder.into())) {
@@ -68,8 +70,10 @@ async fn find_place(
     // Replicas that hold the same call start at the same place, and so share it.
     let first = usize::from_str_radix(name.get(..7).unwrap_or_default(), 16).unwrap_or_default();
     for index in (first..).take(settings.max_pending).map(|index| index % settings.max_pending) {
-        let (place, mut expected) =
-            (gateway.keys.digest(&["place", &held.caller.id, &held.policy.key, &index.to_string()]), None);
+        let (place, mut expected) = (
+            gateway.keys.digest(&["place", namespace, &held.caller.id, &held.policy.key, &index.to_string()]),
+            None,
+        );
         loop {
             let found = store.swap(place, expected.as_deref(), Some(&record), settings.timeout).await?;
             match found.as_deref().and_then(|found| found.split_once(' ')) {

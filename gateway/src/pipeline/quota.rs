@@ -1,40 +1,62 @@
 //! Loops and limits, in one round trip to the shared state.
 
-use jiff::Timestamp;
+use toolgate_engine::flow::Memory;
 use toolgate_engine::limits::{self, Charge};
-use toolgate_engine::loops::{self, Step};
+use toolgate_engine::loops;
 use toolgate_engine::rules::Terms;
 use toolgate_engine::verdict::{Findings, Refusal};
 
+use super::flow::Inquiry;
 use super::{Ledger, Request};
+use crate::Gateway;
+use crate::catalog::Route;
 use crate::metrics::Check;
-use crate::state::{Spend, Store};
+use crate::state::{Question, Spend, Store};
 
-pub async fn check(request: &Request<'_>, terms: &Terms<'_>, findings: &mut Findings, ledger: &mut Ledger) {
-    let (gateway, now) = (ledger.gateway.clone(), Timestamp::now());
-    let (policy, agent) = (&request.route.service.policy, &request.route.caller.id);
-    let conversation =
-        gateway.keys.digest(&["conversation", agent, request.call.session.unwrap_or_default()]);
+/// What a charge adds to its agent's counter at `now`.
+pub fn spend(gateway: &Gateway, route: &Route, charge: &Charge, now: jiff::Timestamp) -> Spend {
+    let (per, policy) = (charge.limit.per, &route.service.policy.key);
+    let counter = gateway.keys.digest(&[
+        "rate",
+        &route.caller.id,
+        policy,
+        &charge.limit.rule,
+        &per.as_millis().to_string(),
+    ]);
+    Spend { counter, per, slice: limits::slice(per, now), units: charge.units() }
+}
+
+/// Checks a call that `counts`. The same round trip answers the inquiry, unless the store has failed.
+pub async fn check(
+    request: &Request<'_>,
+    terms: &Terms<'_>,
+    counts: bool,
+    inquiry: Option<&mut Box<Inquiry>>,
+    findings: &mut Findings,
+    ledger: &mut Ledger,
+) -> Option<Vec<Memory>> {
+    let (gateway, policy) = (ledger.gateway.clone(), &request.route.service.policy);
+    if !counts {
+        return Some(inquiry?.ask(&gateway, Question::default()).await.ok()?.memories);
+    }
     let mut call = gateway.keys.hasher();
     call.update(policy.key.as_bytes());
     request.call.identity(&mut |bytes| call.update(bytes));
     let call = call.digest();
-    ledger.step = Some((conversation, call));
+    ledger.step = Some(call);
 
-    let spend = |charge: &Charge| {
-        let per = charge.limit.per;
-        let counter = gateway.keys.digest(&[
-            "rate",
-            agent,
-            &policy.key,
-            &charge.limit.rule,
-            &per.as_millis().to_string(),
-        ]);
-        Spend { counter, per, slice: limits::slice(per, now), units: charge.units() }
-    };
-    let spends: Vec<_> = terms.charges.iter().map(spend).collect();
+    let now = gateway.now();
+    let spends: Vec<_> =
+        terms.charges.iter().map(|charge| spend(&gateway, &request.route, charge, now)).collect();
     let depth = terms.loop_limits.iter().map(|(limit, _)| limit.depth()).max().unwrap_or_default();
-    let tally = match gateway.state.tally(conversation, depth, &spends).await {
+    let history = Some((ledger.conversation, depth));
+    let question = Question { history, spends: &spends, recalls: &[] };
+    let answer = match inquiry {
+        Some(inquiry) => Box::pin(inquiry.ask(&gateway, question)).await,
+        None => gateway.state.tally(question).await,
+    };
+    let is_answered = answer.is_ok();
+    let tally = match answer {
         Ok(tally) => {
             ledger.spent = spends;
             tally
@@ -49,7 +71,7 @@ pub async fn check(request: &Request<'_>, terms: &Terms<'_>, findings: &mut Find
                     false => findings.failed(refusal.rule(&limit.rule), policy.fail_closed),
                 }
             }
-            gateway.state.local.tally(conversation, depth, &[]).await.unwrap_or_default()
+            gateway.state.local.tally(Question { history, ..Question::default() }).await.unwrap_or_default()
         }
     };
 
@@ -64,6 +86,7 @@ pub async fn check(request: &Request<'_>, terms: &Terms<'_>, findings: &mut Find
         .map(|(charge, usage)| charge.check(usage, now, findings) && (policy.shadow || charge.limit.shadow))
         .collect();
     refund(ledger, |index| unspent.get(index) == Some(&true)).await;
+    is_answered.then_some(tally.memories)
 }
 
 /// Takes back the chosen spends of a call that does not run. If that fails they stay counted, which
@@ -72,17 +95,7 @@ pub async fn refund(ledger: &mut Ledger, chosen: impl Fn(usize) -> bool) {
     let mut index = 0..;
     let refunds = ledger.spent.extract_if(.., |_| index.next().is_some_and(&chosen));
     let refunds: Vec<_> = refunds.map(|spend| Spend { units: -spend.units, ..spend }).collect();
-    if let Some((conversation, _)) = ledger.step.filter(|_| !refunds.is_empty()) {
-        let _ = ledger.gateway.state.tally(conversation, 0, &refunds).await;
-    }
-}
-
-/// Adds a call and the hash of its result to its conversation's history.
-pub async fn remember(ledger: &Ledger, result: u64) {
-    let (gateway, Some((conversation, call))) = (&ledger.gateway, ledger.step) else { return };
-    let (step, (depth, ttl)) =
-        (Step { call, result, at: Timestamp::now().as_millisecond() }, gateway.catalog.load().history);
-    if gateway.state.remember(conversation, step, depth, ttl).await.is_err() {
-        let _ = gateway.state.local.remember(conversation, step, depth, ttl).await;
+    if !refunds.is_empty() {
+        let _ = ledger.gateway.state.spend(&refunds).await;
     }
 }

@@ -72,16 +72,12 @@ impl Stored {
             (gateway.keys.digest(&["stored", agent]), limits::slice(KEPT, Timestamp::now()));
         let spend = Spend { counter, per: KEPT, slice, units: packed.len() as i64 };
         let saved = async {
-            let usage = gateway.state.tally(counter, 0, &[spend]).await?.usage.concat();
+            let usage = gateway.state.spend(&[spend]).await?.concat();
             if limits::counted(&usage, slice).iter().map(|(_, bytes)| *bytes).sum::<i64>()
                 > gateway.limits.stored_bytes as i64
             {
                 tracing::warn!("a result is not kept, because agent {agent} has used up --max-stored-size");
-                return gateway
-                    .state
-                    .tally(counter, 0, &[Spend { units: -spend.units, ..spend }])
-                    .await
-                    .map(drop);
+                return gateway.state.spend(&[Spend { units: -spend.units, ..spend }]).await.map(drop);
             }
             gateway.state.put(key, &gateway.keys.seal(packed, &key.to_string(), rand::random()), KEPT).await
         };

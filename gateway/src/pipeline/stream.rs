@@ -16,7 +16,7 @@ use toolgate_engine::{json, text};
 use super::forward::{Received, unreadable};
 use super::inspect::Inspector;
 use super::ledger::Answer;
-use super::{Ledger, Stored, assess};
+use super::{Ledger, Stage, Stored, assess, flow};
 use crate::sse::{Parts, Splitter};
 use crate::{body, doors, upstream};
 
@@ -52,6 +52,7 @@ struct Relay {
     sent: Instant,
     splitter: Splitter,
     total: usize,
+    unread_sizes: [usize; 3],
     recent_text: String,
     /// The text of events that were each too short for the result model.
     unread: String,
@@ -94,6 +95,7 @@ pub(super) fn relay(
         sent,
         splitter: Splitter::default(),
         total: 0,
+        unread_sizes: [0; 3],
         recent_text: String::new(),
         unread: String::new(),
         hash: 0,
@@ -105,6 +107,7 @@ pub(super) fn relay(
 
 impl Relay {
     async fn run(mut self, mut source: Received, mut ledger: Ledger) {
+        ledger.stages.begin(Stage::Upstream);
         let Err(end) = self.pump(&mut source, &mut ledger).await;
         ledger.outcome.timings.upstream_us = self.sent.elapsed().as_micros() as u64;
         ledger.hung_up = self.agent.is_closed();
@@ -152,6 +155,8 @@ impl Relay {
     ) -> Result<std::convert::Infallible, End> {
         let limit = ledger.gateway.limits.result_bytes;
         while let Some(chunk) = self.read(source, ledger).await? {
+            let room = ledger.room_for_result().cloned();
+            room.as_ref().map_or(Ok(()), |room| room.grow(chunk.len())).map_err(|full| full.ran(Ran::Yes))?;
             self.splitter.push(&chunk);
             self.total = if self.listens && !ledger.keeps_result() {
                 self.splitter.held()
@@ -162,7 +167,13 @@ impl Relay {
                 return Err(unreadable(&body::Error::TooLarge, limit).into());
             }
             while let Some(event) = self.splitter.next() {
+                let size = event.len();
                 self.deliver(event, ledger).await?;
+                // The agent may have yet to take the last few.
+                self.unread_sizes.rotate_left(1);
+                let [.., oldest] = &mut self.unread_sizes;
+                room.iter().for_each(|room| room.shrink(*oldest));
+                *oldest = size;
             }
         }
         if let Some(rest) = self.splitter.finish() {
@@ -182,6 +193,7 @@ impl Relay {
         let due = if ledger.is_claimed() { self.sent } else { Instant::now() } + timeout;
         tokio::select! {
             biased;
+            refusal = ledger.gateway.suspensions.of(&ledger.route.caller.id) => Err(refusal.ran(Ran::Yes).into()),
             () = ledger.gateway.draining.cancelled(), if self.listens => Ok(None),
             () = ledger.gateway.out_of_time.cancelled() => Err(upstream::stopped().into()),
             frame = incoming.frame() => match frame.transpose() {
@@ -226,6 +238,7 @@ impl Relay {
                 event,
             ));
         }
+        flow::remember(ledger, None).await.map_err(refused)?;
         self.hash = self.hash.rotate_left(1) ^ checked.hash;
         if ledger.keeps_result() {
             self.kept.extend_from_slice(&event);

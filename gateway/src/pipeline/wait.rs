@@ -13,7 +13,7 @@ use toolgate_engine::keys::Digest;
 use toolgate_engine::verdict::{Ran, Reason, Refusal};
 
 use super::stored::{self, Stored};
-use super::{Door, Ledger, Outcome, Request, hold, idempotency};
+use super::{Door, Ledger, Outcome, Request, Stage, hold, idempotency};
 use crate::Gateway;
 
 /// An agent may learn of a decision a moment before this gateway's watch does.
@@ -38,6 +38,7 @@ pub(super) async fn for_approval(
         _ => (if ledger.created { arrived } else { arrived + WATCH_LAG }, arrived + policy.upstream.timeout),
     };
     ledger.approval = None;
+    ledger.stages.begin(Stage::Approval);
     let refusal = loop {
         let mut versions = gateway.approvals.watch(&key);
         let latest = match &mut versions {
@@ -94,6 +95,7 @@ pub(super) async fn for_approval(
             biased;
             () = request.hangup.cancelled() => {}
             _ = changed => continue,
+            refusal = gateway.suspensions.of(&request.route.caller.id), if status.phase == Phase::Executing => break refusal,
             () = sleep_until(lifecycle::deadline(&held.request, &status)) => continue,
             () = tokio::time::sleep_until(due) => {}
             () = gateway.draining.cancelled() => {}

@@ -1,6 +1,7 @@
 //! A gateway that reads its policies from files, and does the operator's work itself.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +10,10 @@ use jiff::Timestamp;
 use toolgate_control::approvals::{Approvals, Folder, Grants, sweep};
 use toolgate_control::files::{GivenSecret, Listing, PolicyFiles};
 use toolgate_control::keys;
+use toolgate_control::report::Report;
+use toolgate_control::shelf::Shelf;
 
-use super::{Options, Running, Starting};
+use super::{Options, Running, Starting, Stores};
 use crate::Gateway;
 
 /// Looking at the files works on every kind of mount, which watching them does not.
@@ -24,6 +27,8 @@ pub struct Standalone {
     pub secrets: Vec<GivenSecret>,
     /// How long finished approval requests are kept.
     pub retention: Duration,
+    /// What else the admin port serves.
+    pub console: axum::Router,
 }
 
 impl Standalone {
@@ -42,14 +47,28 @@ impl Standalone {
             );
         }
 
-        let starting = Starting::new(options).await?;
+        let starting = Starting::new(options, self.console).await?;
         let keys = Arc::new(keys::in_folder(&starting.options.data)?);
         let approvals = Approvals::follow(Folder::create(&starting.options.data)?, keys.clone()).await?;
-        let gateway = starting.assemble(keys, approvals.clone(), None)?;
+        let data = starting.options.data.clone();
+        let stores =
+            Stores { keys, approvals: approvals.clone(), shelf: Shelf::Folder(data.clone()), accounts: None };
+        let gateway = starting.assemble(stores).await?;
         let grants = approvals.grants(Timestamp::now());
         files.resolve(&grants);
         let failures = load(&gateway, &files);
         anyhow::ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        for policy in gateway
+            .catalog
+            .load()
+            .policies()
+            .filter(|policy| !policy.agents.keys().any(|id| id.starts_with("key:")))
+        {
+            tracing::warn!(
+                "no agent can call {} outside a cluster; add one from `toolgate keygen`",
+                policy.key
+            );
+        }
         tokio::spawn(sweep(approvals, self.retention));
         let (reloading, runtime) = (gateway.clone(), tokio::runtime::Handle::current());
         // Reading and compiling block, so they get a thread of their own.
@@ -57,12 +76,40 @@ impl Standalone {
             let _pools_need_a_runtime = runtime.enter();
             reload(&reloading, files, listing, grants);
         });
+        tokio::spawn(keep_reporting(gateway.clone(), save_report(&gateway, &data), data));
         starting.serve(gateway).await
     }
 }
 
 fn load(gateway: &Gateway, files: &PolicyFiles) -> Vec<String> {
-    gateway.load(files.configs().map(|config| (config.key(), Ok(config.clone()))))
+    gateway.load(files.configs().map(|config| (config.key(), Ok(Arc::new(config.clone())))))
+}
+
+/// Tells `toolgate suspend` which agents there are, and which are stopped.
+fn save_report(gateway: &Gateway, data: &Path) -> Option<File> {
+    let catalog = gateway.catalog.load();
+    let callers = catalog.policies().flat_map(|policy| policy.agents.values());
+    let report = Report {
+        agents: callers.map(|caller| (caller.name.clone(), caller.id.to_string())).collect(),
+        ..gateway.report()
+    };
+    report
+        .save(data, &gateway.audit.name())
+        .inspect_err(|error| tracing::warn!("cannot save the gateway's report: {error}"))
+        .ok()
+}
+
+async fn keep_reporting(gateway: Arc<Gateway>, mut _running: Option<File>, data: PathBuf) {
+    let mut news = gateway.news.subscribe();
+    news.mark_changed();
+    while news.changed().await.is_ok() {
+        let (gateway, data) = (gateway.clone(), data.clone());
+        _running = tokio::task::spawn_blocking(move || save_report(&gateway, &data))
+            .await
+            .ok()
+            .flatten()
+            .or(_running);
+    }
 }
 
 fn reload(gateway: &Gateway, mut files: PolicyFiles, mut loaded: Listing, mut grants: Grants) {
@@ -82,7 +129,7 @@ fn reload(gateway: &Gateway, mut files: PolicyFiles, mut loaded: Listing, mut gr
         let failures = load(gateway, &files);
         if edited {
             loaded = seen.clone();
-            gateway.report(&faults.iter().map(ToString::to_string).chain(failures).collect::<Vec<_>>());
+            gateway.warn_of(&faults.iter().map(ToString::to_string).chain(failures).collect::<Vec<_>>());
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Talking to upstreams. Redirects are never followed, so a credential goes only where the policy says.
 
 mod oauth;
-mod pool;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,17 +10,15 @@ use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
-pub use pool::{Pool, Pools};
+use toolgate_control::pool::{Pool, Pools};
 use toolgate_engine::policy::{Credential, Policy};
 use toolgate_engine::scan::Credentials;
 use toolgate_engine::text::root_cause;
 use toolgate_engine::verdict::{Ran, Reason, Refusal};
 
-/// One policy's way to its upstream.
-pub struct Client {
-    pool: Pool,
-    authority: Authority,
-}
+/// One policy's way to its upstream. The default, for rehearsals, has none.
+#[derive(Default)]
+pub struct Client(Option<(Pool, Authority)>);
 
 enum Authority {
     Fixed(Option<(HeaderName, HeaderValue)>, Arc<Credentials>),
@@ -44,12 +41,13 @@ impl Client {
             }
             None => Authority::Fixed(None, policy.credentials.clone()),
         };
-        Ok(Self { pool: pools.get(upstream.url.scheme(), &upstream.ca)?, authority })
+        Ok(Self(Some((pools.get(upstream.url.scheme(), &upstream.ca)?, authority))))
     }
 
     /// Adds the credential and sends the request, once.
     pub async fn send(&self, mut request: http::Request<Full<Bytes>>) -> Result<Answer, Refusal> {
-        let credentials = match &self.authority {
+        let (pool, authority) = self.0.as_ref().ok_or_else(|| not_reached("this is a rehearsal"))?;
+        let credentials = match authority {
             Authority::Fixed(header, credentials) => {
                 if let Some((name, value)) = header {
                     request.headers_mut().insert(name, value.clone());
@@ -64,11 +62,11 @@ impl Client {
                 token.credentials.clone()
             }
         };
-        let response = self.pool.request(request).await.map_err(|error| match error.is_connect() {
+        let response = pool.request(request).await.map_err(|error| match error.is_connect() {
             true => not_reached(&root_cause(&error)),
             false => failed(&format!("the connection broke: {}", root_cause(&error))),
         })?;
-        if let (Authority::Renewed(tokens), StatusCode::UNAUTHORIZED) = (&self.authority, response.status()) {
+        if let (Authority::Renewed(tokens), StatusCode::UNAUTHORIZED) = (authority, response.status()) {
             tokens.reject(&credentials).await;
         }
         Ok((response, credentials))

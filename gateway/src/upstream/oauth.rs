@@ -8,11 +8,11 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 use tokio::sync::Mutex;
+use toolgate_control::pool::Pool;
 use toolgate_engine::policy::{OAuth2Client, sensitive};
 use toolgate_engine::scan::Credentials;
 use toolgate_engine::text::root_cause;
 
-use super::pool::Pool;
 use crate::body;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -102,7 +102,7 @@ impl Tokens {
         if !response.status().is_success() {
             return Err(format!("the token endpoint answered {}", response.status()));
         }
-        let body = body::collect(response.into_body(), 1 << 20).await.unwrap_or_default();
+        let body = body::collect(response.into_body(), 1 << 20, None).await.unwrap_or_default();
         serde_json::from_slice(&body).map_err(|_| "the token endpoint's answer has no `access_token`".into())
     }
 

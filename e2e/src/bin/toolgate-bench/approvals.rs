@@ -25,7 +25,7 @@ pub async fn run() {
         &KubeConfigOptions::default(),
     )
     .await;
-    let store = Kubernetes::new(config.unwrap().try_into().unwrap(), None);
+    let store = Kubernetes::new(config.unwrap().try_into().unwrap(), &[]);
     let mut changes = store.watch().unwrap();
     changes.next().await;
     let mut hold = async |n: usize| {

@@ -26,6 +26,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The settings of a policy that is known to compile.
+    pub fn of(spec: &toolgate_crds::Egress) -> Self {
+        Self::compile(spec, &mut Problems::default())
+    }
+
     pub(crate) fn compile(spec: &toolgate_crds::Egress, problems: &mut Problems) -> Self {
         let patterns = spec.patterns.iter().enumerate().filter_map(|(index, pattern)| {
             let plain =
@@ -69,6 +74,29 @@ impl Settings {
         kinds.iter().find(|kind| kind.name() == name).cloned().ok_or_else(unknown)
     }
 
+    /// Whether the policy has kinds of its own.
+    pub(crate) fn has_patterns(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
+    /// Whether the limit of contacts is no higher than the one that a refusal's `detail` names.
+    pub(crate) fn stops_as_many(&self, detail: &str) -> bool {
+        let named = detail
+            .split_once("past the limit of ")
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        named.is_some_and(|limit: usize| self.max_contacts <= limit)
+    }
+
+    /// What becomes of a call that carries `kind` somewhere: whether it is stopped, and how. There is
+    /// no answer if that depends on where.
+    pub(crate) fn on_finding(&self, kind: &Kind, exemptions: &[&Exemption]) -> Option<Option<Stop>> {
+        let mut fitting = exemptions.iter().filter(|exemption| exemption.kind == *kind).peekable();
+        match fitting.peek() {
+            None => Some(Some(self.on_finding)),
+            Some(_) => fitting.any(|exemption| exemption.at.is_none()).then_some(None),
+        }
+    }
+
     /// The finders for this policy. `held` is what the gateway holds for the policy's namespace.
     pub fn detector<'a>(&'a self, held: &'a Credentials) -> Detector<'a> {
         Detector { patterns: &self.patterns, held: Some(held) }
@@ -77,7 +105,7 @@ impl Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self::compile(&toolgate_crds::Egress::default(), &mut Problems::default())
+        Self::of(&toolgate_crds::Egress::default())
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -17,7 +17,9 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
 use toolgate_engine::policy::is_forbidden_address;
+use toolgate_engine::text::root_cause;
 
+/// An HTTP client that follows no redirect.
 pub type Pool = Client<HttpsConnector<HttpConnector<Resolver>>, Full<Bytes>>;
 
 /// A connection that the server is about to close must not be reused, since a call cannot be sent
@@ -37,7 +39,8 @@ pub struct Pools {
 }
 
 impl Pools {
-    pub(crate) fn get(&self, scheme: &str, ca: &[CertificateDer<'static>]) -> Result<Pool, String> {
+    /// The pool for URLs with this scheme, trusting `ca` beside the system's authorities.
+    pub fn get(&self, scheme: &str, ca: &[CertificateDer<'static>]) -> Result<Pool, String> {
         match (scheme, ca) {
             ("http", _) => Ok(self.plain.get_or_init(|| pool(RootCertStore::empty(), PLAIN_IDLE)).clone()),
             (_, []) => Ok(self.public.get_or_init(|| pool(self.system_roots(), TLS_IDLE)).clone()),
@@ -49,6 +52,23 @@ impl Pools {
                 Ok(pool(roots, TLS_IDLE))
             }
         }
+    }
+
+    /// Sends a request of the program's own, and reads an answer of up to 16 MiB.
+    pub async fn fetch(
+        &self,
+        request: http::Request<Bytes>,
+        patience: Duration,
+    ) -> Result<http::Response<Bytes>, String> {
+        let pool = self.get(request.uri().scheme_str().unwrap_or_default(), &[])?;
+        let exchange = async {
+            let response = pool.request(request.map(Full::new)).await.map_err(|error| root_cause(&error))?;
+            let (head, body) = response.into_parts();
+            let body = Limited::new(body, 16 << 20).collect().await.map_err(|error| root_cause(&*error))?;
+            Ok(http::Response::from_parts(head, body.to_bytes()))
+        };
+        let late = |_| format!("no answer came within {} s", patience.as_secs());
+        tokio::time::timeout(patience, exchange).await.map_err(late)?
     }
 
     fn system_roots(&self) -> RootCertStore {
