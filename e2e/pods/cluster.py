@@ -1,8 +1,11 @@
 """The cluster under test, and the commands of docs/install.md."""
 
+import contextlib
 import json
 import os
 import re
+import signal
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +36,15 @@ def processes(name: str) -> list[int]:
     """The node's processes of this name. Its PID namespace shows no others."""
     node_folder()
     return [int(pid) for pid in run("busybox", "pidof", name).split()]
+
+
+@contextlib.contextmanager
+def frozen(pid: int) -> Iterator[None]:
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def kubectl(namespace: str, *arguments: str | Path, stdin: str = "") -> str:

@@ -2,25 +2,8 @@
 
 import re
 
-from agent import (
-    ORDERS,
-    SERVICE,
-    approval,
-    approve_and_run,
-    call,
-    hold,
-    shell,
-)
-from cluster import (
-    OTHER,
-    SYSTEM,
-    apply,
-    can,
-    documented,
-    get,
-    identities,
-    kubectl,
-)
+from agent import ORDERS, SERVICE, approval, approve_and_run, call, hold, shell
+from cluster import OTHER, SYSTEM, apply, can, documented, get, identities, kubectl
 from steps import equal, matches, refusal, run
 from test_chart import EVERY_OPTION, TEMPLATE
 

@@ -2,6 +2,7 @@
 
 import http.client
 import time
+from pathlib import Path
 
 from agent import (
     ORDERS,
@@ -23,12 +24,14 @@ from cluster import (
     TIMEOUT,
     agent_token,
     apply,
+    frozen,
     get,
     identities,
     kubectl,
     node_folder,
     pods,
     policy,
+    processes,
 )
 from steps import equal, eventually, matches, refusal
 
@@ -42,17 +45,36 @@ def a_rolling_restart_loses_no_call_or_approval() -> None:
     approve_and_run(name, "restart")
 
 
-def a_standby_operator_takes_over() -> None:
-    def leader() -> str:
-        holder = get(SYSTEM, "lease/toolgate-operator")["spec"].get("holderIdentity", "")
-        names = [pod["metadata"]["name"] for pod in pods("operator")]
-        return next((str(name) for name in names if holder.startswith(name)), "")
+def leader() -> str:
+    holder = get(SYSTEM, "lease/toolgate-operator")["spec"].get("holderIdentity", "")
+    names = [str(pod["metadata"]["name"]) for pod in pods("operator")]
+    leading = [name for name in names if holder.startswith(name)]
+    equal(len(leading), 1)
+    return leading[0]
 
+
+def a_standby_replaces_a_leader_that_stops() -> None:
     kubectl(SYSTEM, "delete", "pod", leader(), "--wait=false")
-    eventually(lambda: matches(leader(), "^toolgate-operator-"))
+    eventually(leader)
     deny("failover")
     wait_ready()
     every_replica(f"{ORDERS}/failover", "^403 .*denied")
+    kubectl(SYSTEM, "rollout", "status", "deployment/toolgate-operator", TIMEOUT)
+
+
+def a_standby_replaces_a_leader_that_hangs() -> None:
+    hung = leader()
+    variable = f"POD_NAME={hung}\0".encode()
+    [pid] = [
+        pid for pid in processes("toolgate-operator") if variable in Path(f"/proc/{pid}/environ").read_bytes()
+    ]
+    with frozen(pid):
+        deny("hung")
+        wait_ready()
+        equal(leader() == hung, False)
+    deny("woken")
+    wait_ready()
+    every_replica(f"{ORDERS}/woken", "^403 .*denied")
 
 
 def scale(workload: str, count: int) -> None:

@@ -1,28 +1,9 @@
 """Steps that compare a policy's status with what the gateways do."""
 
-import os
-import signal
 import time
 
-from agent import (
-    ORDERS,
-    condition,
-    deny,
-    every_replica,
-    wait_ready,
-)
-from cluster import (
-    OTHER,
-    READ,
-    SYSTEM,
-    TIMEOUT,
-    Json,
-    apply,
-    identities,
-    kubectl,
-    policy,
-    processes,
-)
+from agent import ORDERS, condition, deny, every_replica, wait_ready
+from cluster import OTHER, READ, SYSTEM, TIMEOUT, Json, apply, frozen, identities, kubectl, policy, processes
 from steps import equal, eventually, matches
 
 
@@ -34,13 +15,9 @@ def ready_means_that_every_replica_enforces_it() -> None:
 
 
 def a_replica_that_lags_keeps_a_policy_from_ready() -> None:
-    frozen = processes("toolgate")[0]
-    os.kill(frozen, signal.SIGSTOP)
-    try:
+    with frozen(processes("toolgate")[0]):
         deny("lagging")
         eventually(lambda: matches(condition("Ready"), "^False RollingOut: 1 of 2"))
-    finally:
-        os.kill(frozen, signal.SIGCONT)
     wait_ready()
     kubectl(SYSTEM, "wait", "pods", "--all", "--for=condition=Ready", TIMEOUT)
     every_replica(f"{ORDERS}/lagging", "^403 .*denied")

@@ -6,13 +6,7 @@ import installing
 import outages
 import status
 import upgrading
-from cluster import (
-    OTHER,
-    SYSTEM,
-    describe,
-    kubectl,
-    leftovers,
-)
+from cluster import OTHER, SYSTEM, describe, kubectl, leftovers
 from steps import run_steps
 
 if __name__ == "__main__":
@@ -33,7 +27,8 @@ if __name__ == "__main__":
             status.a_policy_follows_its_secret,
             status.a_broken_or_deleted_policy_touches_no_other,
             outages.a_rolling_restart_loses_no_call_or_approval,
-            outages.a_standby_operator_takes_over,
+            outages.a_standby_replaces_a_leader_that_stops,
+            outages.a_standby_replaces_a_leader_that_hangs,
             outages.calls_and_approvals_go_on_without_the_operator,
             outages.known_agents_go_on_without_the_api_server,
             outages.the_failure_table_applies_while_valkey_is_down,

@@ -7,30 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from agent import (
-    ORDERS,
-    SERVICE,
-    approve_and_run,
-    call,
-    hold,
-    limit_once,
-    replicas,
-    shell,
-    wait_ready,
-)
-from cluster import (
-    OTHER,
-    SYSTEM,
-    TIMEOUT,
-    apply,
-    can,
-    documented,
-    get,
-    identities,
-    kubectl,
-    leftovers,
-    pods,
-)
+from agent import ORDERS, SERVICE, approve_and_run, call, hold, limit_once, replicas, shell, wait_ready
+from cluster import OTHER, SYSTEM, TIMEOUT, apply, can, documented, get, identities, kubectl, leftovers, pods
 from steps import CHART, ROOT, equal, eventually, matches, run
 
 
