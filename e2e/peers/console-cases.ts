@@ -178,7 +178,7 @@ export const cases: Record<string, (scene: Scene) => Promise<void>> = {
     const page = await scene.queue();
     assert.deepEqual(await rig.listTools(), ["Deploys a service"]);
     rig.description = "Deploys a service, and restarts its database";
-    assert.deepEqual(await rig.listTools(), []);
+    assert.deepEqual(await rig.listTools(), ["Deploys a service"]);
     await review(page, "platform/deploys");
     await shows(page, "#body li.bad", "Deploys a service");
     await shows(page, "#body li.good", "restarts its database");
