@@ -89,6 +89,7 @@ export const cases: Record<string, (scene: Scene) => Promise<void>> = {
     await rig.hold("/v1/refunds", refund, "Refund order 1042, which was charged twice");
     await rig.hold("/v1/payouts");
     await review(page, "/v1/refunds");
+    await shows(page, ".evidence section", /Earlier in this conversation.*GET \/v1\/charges/s);
     await scene.shot(page, "review");
     await page.emulateMedia({ colorScheme: "dark" });
     await scene.shot(page, "review-dark");
