@@ -1,6 +1,7 @@
 // Usage: node sdks.ts PATH_OF_TOOLGATE
 // The official Stripe and GitHub SDKs must work through the gateway, given its address and a key.
 import assert from "node:assert/strict";
+import { hash, randomBytes } from "node:crypto";
 import { test } from "node:test";
 import { Octokit } from "@octokit/rest";
 import Stripe from "stripe";
@@ -16,21 +17,23 @@ const policy = (name: string, { url }: apis.Api, held: object) => ({
     { name: "denied", methods: ["DELETE"], paths: ["/v1/customers/*", "/orgs/*"], allow: false },
   ],
 });
+// Stripe's SDK has no setting for a base path, so its agent has only that policy.
+const STRIPE_KEY = `agt_${randomBytes(32).toString("hex")}`;
 const door = await gateway(
   {
-    stripe: policy("stripe", stripeApi, { methods: ["POST"], paths: ["/v1/refunds"] }),
+    stripe: {
+      ...policy("stripe", stripeApi, { methods: ["POST"], paths: ["/v1/refunds"] }),
+      agents: [{ name: "refund-bot", keySha256: hash("sha256", STRIPE_KEY) }],
+    },
     github: policy("github", githubApi, { methods: ["DELETE"] }),
   },
   { stripe: stripeApi.token, github: githubApi.token },
 );
+const githubDoor = `${door}/http/default/github`;
 
-/** Stripe's SDK has no setting for a base path, so its `fetch` adds one. */
 function stripeAt(base: string, key: string): Stripe {
-  const { origin, hostname, port } = new URL(base);
-  const httpClient = Stripe.createFetchHttpClient((url, init) =>
-    fetch(base + String(url).slice(origin.length), init),
-  );
-  return new Stripe(key, { host: hostname, port, protocol: "http", httpClient });
+  const { hostname, port } = new URL(base);
+  return new Stripe(key, { host: hostname, port, protocol: "http" });
 }
 
 function octokitAt(baseUrl: string, auth: string): Octokit {
@@ -46,10 +49,16 @@ function octokitAt(baseUrl: string, auth: string): Octokit {
 const VARYING = ["authorization", "accept-encoding", "connection", "x-stripe-client-telemetry"];
 
 /** Checks that the SDK gets `expected` on both paths, and that the API gets the same requests. */
-function comparing<Sdk>(name: string, api: apis.Api, at: (base: string, key: string) => Sdk) {
+function comparing<Sdk>(
+  name: string,
+  api: apis.Api,
+  at: (base: string, key: string) => Sdk,
+  base: string,
+  key: string,
+) {
   const requests = () =>
     api.received.splice(0).map(({ line, body, headers }) => {
-      assert(!JSON.stringify(headers).includes(KEY), "the agent's key reached the API");
+      assert(!JSON.stringify(headers).includes(key), "the agent's key reached the API");
       const kept = Object.entries(headers).filter(([name]) => !VARYING.includes(name));
       return { line, body, headers: Object.fromEntries(kept) };
     });
@@ -58,7 +67,7 @@ function comparing<Sdk>(name: string, api: apis.Api, at: (base: string, key: str
       requests();
       assert.deepEqual(await use(at(api.url, api.token)), expected);
       const direct = requests();
-      assert.deepEqual(await use(at(`${door}/http/default/${name}`, KEY)), expected);
+      assert.deepEqual(await use(at(base, key)), expected);
       assert.deepEqual(requests(), direct);
     });
 }
@@ -81,7 +90,7 @@ const ids = async (list: AsyncIterable<{ id: string }>) => {
   for await (const { id } of list) found.push(id);
   return found.join();
 };
-const stripe = comparing("stripe", stripeApi, stripeAt);
+const stripe = comparing("stripe", stripeApi, stripeAt, door, STRIPE_KEY);
 stripe("pages by cursor", (sdk) => ids(sdk.customers.list()), "cus_1,cus_2,cus_3,cus_4,cus_5");
 stripe(
   "pages by URL",
@@ -111,12 +120,12 @@ stripe(
   ["StripeCardError", "card_declined"],
 );
 test("stripe: a held call runs once when approved and repeated", async () => {
-  const sdk = stripeAt(`${door}/http/default/stripe`, KEY);
+  const sdk = stripeAt(door, STRIPE_KEY);
   const refund = () => sdk.refunds.create({ charge: "ch_1", amount: 500 });
   assert.equal((await holdAndApprove(stripeApi, refund, { statusCode: 428 })).amount, 500);
 });
 test("stripe: a hold and a refusal explain themselves", async () => {
-  const sdk = stripeAt(`${door}/http/default/stripe`, KEY);
+  const sdk = stripeAt(door, STRIPE_KEY);
   await assert.rejects(sdk.customers.del("cus_1"), { statusCode: 403, message: /denied/ });
   const hold = await sdk.refunds.create({ charge: "ch_2" }).catch((error) => error);
   await approve((await pending())[0]);
@@ -124,7 +133,7 @@ test("stripe: a hold and a refusal explain themselves", async () => {
 });
 
 const shop = { owner: "acme", repo: "shop" };
-const github = comparing("github", githubApi, octokitAt);
+const github = comparing("github", githubApi, octokitAt, githubDoor, KEY);
 github(
   "pages by Link",
   async (sdk) => (await sdk.paginate(sdk.issues.listForRepo, shop)).map(({ number }) => number),
@@ -160,11 +169,11 @@ github(
   [404, "Not Found"],
 );
 test("github: a held call runs once when approved and repeated", async () => {
-  const remove = () => octokitAt(`${door}/http/default/github`, KEY).repos.delete(shop);
+  const remove = () => octokitAt(githubDoor, KEY).repos.delete(shop);
   const held = { status: 428, message: /approv/ };
   assert.equal((await holdAndApprove(githubApi, remove, held)).status, 204);
 });
 test("github: a refusal explains itself", async () => {
-  const sdk = octokitAt(`${door}/http/default/github`, KEY);
+  const sdk = octokitAt(githubDoor, KEY);
   await assert.rejects(sdk.orgs.delete({ org: "acme" }), { status: 403, message: /denied/ });
 });
