@@ -23,10 +23,11 @@ groups:
           summary: The {{ $labels.check }} check keeps failing.
           description: >-
             Calls that need this check are blocked or held, or go unchecked where a policy fails
-            open. The gateway's log has the cause. For `state` and `pins`, look at Redis; for
-            `approvals` and `authentication`, at the API server and the gateway's RBAC; for
-            `risk_model` and `result_model`, at the model's endpoint, key and quota; for `result`,
-            at an upstream whose replies cannot be decoded. Calls resume once the cause is gone.
+            open. The gateway's log has the cause. For `state`, look at Redis; for `approvals`,
+            `pins` and `authentication`, at the API server and the gateway's RBAC, or standalone at
+            the data folder; for `risk_model` and `result_model`, at the model's endpoint, key and
+            quota; for `result`, at an upstream whose replies cannot be decoded. Calls resume once
+            the cause is gone.
 
       - alert: ToolgateSheddingLoad
         expr: sum(increase(toolgate_rejected_requests_total{reason="overloaded"}[3m])) > 0
