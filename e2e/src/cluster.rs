@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::process::configure;
 use crate::{Gateway, Output, Process, binary, eventually, free_port, run, until};
 
 pub const INSTALL_NAMESPACE: &str = "toolgate-system";
@@ -218,9 +219,8 @@ impl Cluster {
             .env("KUBECONFIG", self.kubeconfig("operator"))
             // A successor of the same name need not wait for the Lease to lapse.
             .env("POD_NAME", "operator")
-            .args(["--namespace", INSTALL_NAMESPACE, "--admin", "127.0.0.1:0"])
-            .args(flags);
-        let operator = Process::start(&mut command);
+            .args(["--namespace", INSTALL_NAMESPACE, "--admin", "127.0.0.1:0"]);
+        let operator = Process::start(configure(&mut command, flags));
         operator.logged("standing for leader").await;
         operator
     }
@@ -228,11 +228,12 @@ impl Cluster {
     pub async fn gateway(&self, flags: &[&str]) -> Gateway {
         let data = self.folder.path().join(format!("gateway-{:08x}", rand::random::<u32>()));
         let mut command = Gateway::command(&data);
-        command
-            .env("KUBECONFIG", self.kubeconfig("gateway"))
-            .args(["--cluster", "--namespace", INSTALL_NAMESPACE])
-            .args(flags);
-        Gateway::start(&mut command, &data).await
+        command.env("KUBECONFIG", self.kubeconfig("gateway")).args([
+            "--cluster",
+            "--namespace",
+            INSTALL_NAMESPACE,
+        ]);
+        Gateway::start(configure(&mut command, flags), &data).await
     }
 
     /// How many requests the API server has counted whose labels hold all of `labels`.

@@ -8,6 +8,7 @@ use toolgate_control::audit::{Merged, chains};
 use toolgate_engine::audit::Chain;
 use toolgate_engine::keys::sha256;
 
+use crate::process::configure;
 use crate::{Call, Output, Process, binary, eventually, run};
 
 /// The keys of the agents `bot` and `other`.
@@ -37,13 +38,13 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub(crate) fn command(data: &Path) -> Command {
+    pub fn command(data: &Path) -> Command {
         let mut command = Command::new(binary("toolgate"));
         command.args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--data-dir"]).arg(data);
         command
     }
 
-    pub(crate) async fn start(command: &mut Command, data: &Path) -> Self {
+    pub async fn start(command: &mut Command, data: &Path) -> Self {
         let process = Process::start(command);
         let address =
             async |marker| process.logged(marker).await.split([',', '"']).next().unwrap().to_owned();
@@ -91,6 +92,10 @@ impl Gateway {
 
     pub async fn metrics(&self) -> String {
         Call::new(&self.admin, "GET /metrics").await.text()
+    }
+
+    pub fn data_dir(&self) -> &str {
+        self.data.to_str().unwrap()
     }
 
     /// Every audit event. Each chain must verify.
@@ -161,14 +166,22 @@ impl Standalone {
     async fn serve(folder: TempDir, flags: Vec<String>) -> Self {
         let (data, policy) = (folder.path().join("data"), folder.path().join("policy.yaml"));
         let mut command = Gateway::command(&data);
-        command.arg("--policy").arg(policy).args(&flags).env("GIVEN_SECRET", "from-the-environment");
+        configure(command.arg("--policy").arg(policy), &flags).env("GIVEN_SECRET", "from-the-environment");
         Self { gateway: Gateway::start(&mut command, &data).await, folder, flags }
+    }
+
+    pub fn policy_file(&self) -> String {
+        self.folder.path().join("policy.yaml").display().to_string()
     }
 
     /// Kills the gateway, and starts another on the same files.
     pub async fn restart(self) -> Self {
         drop(self.gateway);
         Self::serve(self.folder, self.flags).await
+    }
+
+    pub async fn restart_with(self, flags: &[&str]) -> Self {
+        Self { flags: flags.iter().map(|flag| flag.to_string()).collect(), ..self }.restart().await
     }
 
     /// Saves the policy file, and waits until the gateway has logged `marker` once more.

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{Process, eventually};
 
-fn script(name: &str) -> Command {
+/// A program in `e2e/peers/`.
+pub fn script(name: &str) -> Command {
     let mut command = Command::new(if name.ends_with(".py") { "python" } else { "node" });
     command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("peers").join(name));
     command

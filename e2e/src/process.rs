@@ -11,6 +11,22 @@ pub fn binary(name: &str) -> PathBuf {
     built.unwrap_or_else(|| panic!("`{name}` is not built; run this through `./dev`"))
 }
 
+/// Adds flags to a command. One such as `RUST_LOG=trace` sets a variable.
+pub(crate) fn configure<'c>(command: &'c mut Command, flags: &[impl AsRef<str>]) -> &'c mut Command {
+    for flag in flags.iter().map(AsRef::as_ref) {
+        match flag.split_once('=').filter(|_| flag.starts_with(char::is_uppercase)) {
+            Some((name, value)) => command.env(name, value),
+            None => command.arg(flag),
+        };
+    }
+    command
+}
+
+/// Runs `toolgate` to its end.
+pub fn toolgate(arguments: &[&str]) -> Output {
+    run(configure(&mut Command::new(binary("toolgate")), arguments), "")
+}
+
 /// No child may find the user's own cluster.
 fn spawn(command: &mut Command) -> Child {
     if command.get_envs().all(|(name, _)| name != "KUBECONFIG") {
@@ -45,6 +61,10 @@ impl Process {
         let out = || log.as_file().try_clone().unwrap();
         let child = spawn(command.stdout(out()).stderr(out()));
         Self { name: command.get_program().display().to_string(), child, log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn log(&self) -> String {
@@ -111,6 +131,12 @@ impl Output {
     pub fn failure(self, reason: &str) -> String {
         assert!(!self.succeeded && self.stderr.contains(reason), "expected `{reason}`: {self:?}");
         self.stderr
+    }
+
+    /// Asserts that the command failed, and that the report which it printed says this.
+    #[track_caller]
+    pub fn reports(self, finding: &str) {
+        assert!(!self.succeeded && self.stdout.contains(finding), "expected `{finding}`: {self:?}");
     }
 }
 

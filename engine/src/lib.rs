@@ -25,4 +25,8 @@ pub mod text;
 pub mod verdict;
 
 #[cfg(test)]
+mod fuzz;
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod testing;

@@ -10,6 +10,13 @@ use crate::json::Json;
 use crate::keys::{Keyring, StoredKeys};
 use crate::policy::{Caller, GatewayConfig, Policy, Resolution, Source};
 
+/// The same cases on every run, unless PROPTEST_RNG_SEED and PROPTEST_CASES ask for others.
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let rng_seed = Some(Config::default().rng_seed).filter(|seed| *seed != RngSeed::Random);
+    Config { rng_seed: rng_seed.unwrap_or(RngSeed::Fixed(1)), failure_persistence: None, ..Config::default() }
+}
+
 pub fn keys() -> Keyring {
     Keyring::load(&serde_json::to_vec(&StoredKeys::new([1; 32], [2; 32])).unwrap()).unwrap()
 }

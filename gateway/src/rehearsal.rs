@@ -75,6 +75,9 @@ pub struct Trace {
     pub tier: Option<Tier>,
     /// Each check that ran, and what it was the first to find.
     pub stages: Vec<(&'static str, Vec<String>)>,
+    /// Whether any check held it.
+    #[serde(skip)]
+    pub was_held: bool,
     /// As the audit log would have it.
     pub outcome: Outcome,
 }
@@ -87,6 +90,8 @@ impl Scene {
     }
 
     pub(crate) fn passed(&mut self, stage: &'static str, findings: &Findings) {
+        self.trace.was_held =
+            findings.verdict() == Verdict::Escalate || self.trace.was_held && findings.block.is_none();
         match findings.verdict() {
             Verdict::Allow => {}
             _ => {

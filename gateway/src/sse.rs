@@ -91,6 +91,28 @@ impl Parts {
 mod tests {
     use super::*;
 
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..Default::default()
+        })]
+
+        #[test]
+        fn fuzz_where_a_stream_is_cut_changes_no_event(stream in "(data|: ?|id|é|x|\r|\n|\n){0,40}", size in 1..9usize) {
+            let data = |size: usize| {
+                let (mut splitter, mut events) = (Splitter::default(), Vec::new());
+                for chunk in stream.as_bytes().chunks(size) {
+                    splitter.push(chunk);
+                    events.extend(std::iter::from_fn(|| splitter.next()));
+                }
+                events.extend(splitter.finish());
+                assert_eq!(events.concat(), stream.as_bytes());
+                Vec::from_iter(events.iter().map(|event| Parts::of(event).data).filter(|data| !data.is_empty()))
+            };
+            proptest::prop_assert_eq!(data(size), data(usize::MAX));
+        }
+    }
+
     #[test]
     fn events_come_out_whole_and_unchanged_however_the_stream_is_cut() {
         let stream =

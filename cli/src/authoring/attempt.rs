@@ -83,6 +83,11 @@ impl Call {
         let (kind, body) = match (&self.args, &self.form, &self.body) {
             (None, None, None) => (None, String::new()),
             (Some(args), None, None) => (Some(JSON), args.to_string()),
+            (None, Some(fields), None)
+                if let Some((key, _)) = fields.iter().find(|(_, value)| value.is_object()) =>
+            {
+                return Err(format!("a form has no nested fields; write `\"{key}[name]\": value`"));
+            }
             (None, Some(fields), None) => {
                 let values = |value: &Value| {
                     value.as_array().map_or(vec![plain(value)], |items| items.iter().map(plain).collect())

@@ -53,6 +53,7 @@ pub struct Explain {
 /// A verdict with its reason and rule.
 pub(super) fn summary(verdict: Verdict, reason: Option<&str>, rule: Option<&str>) -> String {
     let causes: Vec<_> = reason
+        .filter(|reason| *reason != "rule" || rule.is_none())
         .map(str::to_owned)
         .into_iter()
         .chain(rule.map(|rule| format!("rule `{}`", inert(rule))))
@@ -69,8 +70,9 @@ impl Explain {
     pub async fn run(self) -> Result<()> {
         let (_, rehearsal) = rehearse(&self.policy, None).await?;
         let policies = rehearsal.policies();
-        let policy =
-            choose(&policies, self.name.as_deref()).map_err(|why| anyhow::anyhow!("{why} with --name"))?;
+        let policy = choose(&policies, self.name.as_deref()).map_err(|why| {
+            anyhow::anyhow!("{why}{}", if policies.len() > 1 { " (pass it as --name)" } else { "" })
+        })?;
         let attempt = self
             .call(policy.upstream.protocol)?
             .attempt(policy, self.agent.as_deref())

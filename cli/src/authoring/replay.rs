@@ -79,7 +79,7 @@ impl Replay {
         for line in Merged::of(self.sources()?) {
             let line = line?;
             let record =
-                Record::read(&line).context("a line is no audit event; run `toolgate audit verify`")?;
+                Record::read(&line).context("a line is no audit event; pipe in `audit show -o json`, or run `toolgate audit verify` on a folder")?;
             if self.since.is_none_or(|since| since <= record.time) {
                 summary.add(&rehearsal, &record).await;
             }
@@ -210,8 +210,16 @@ impl Summary {
             changes.sort_by_key(|(_, calls)| std::cmp::Reverse(calls.count));
             changes.first().iter().try_for_each(|_| say!("{}", paint(colour, title)))?;
             for (Change { policy, rule, reason, before, .. }, Calls { count, examples }) in &changes {
-                let causes: Vec<_> =
-                    rule.iter().map(|rule| format!("rule `{rule}`")).chain(reason.clone()).collect();
+                let wording = |reason: &str| match reason {
+                    "rule" => None,
+                    "not_found" => Some("which no longer lists the agent or is gone".to_owned()),
+                    other => Some(other.to_owned()),
+                };
+                let causes: Vec<_> = rule
+                    .iter()
+                    .map(|rule| format!("rule `{rule}`"))
+                    .chain(reason.as_deref().and_then(wording))
+                    .collect();
                 let line = format!(
                     "{policy}, {}: {} that {} {}",
                     causes.join(", "),

@@ -71,6 +71,22 @@ struct Step {
     model_score: Option<f64>,
 }
 
+impl Step {
+    /// The first field that only makes sense for one call.
+    fn step_field(&self) -> Option<&'static str> {
+        let fields = [
+            ("call", self.call.is_some()),
+            ("result", self.result.is_some()),
+            ("expect", self.expect.is_some()),
+            ("repeat", self.repeat.is_some()),
+            ("after", self.after.is_some()),
+            ("approve", self.approve),
+            ("modelScore", self.model_score.is_some()),
+        ];
+        fields.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Expected {
@@ -101,8 +117,11 @@ struct Runner {
 /// The file of cases for a policy's file, or the reverse.
 fn companion(path: &Path) -> Option<PathBuf> {
     let (folder, name) = (path.parent()?, path.file_name().filter(|_| path.is_file())?);
-    let beside =
-        if folder.ends_with("tests") { folder.parent()?.join(name) } else { folder.join("tests").join(name) };
+    let beside = match (folder.parent(), std::path::absolute(path).ok()?.parent()?.ends_with("tests")) {
+        (_, false) => folder.join("tests").join(name),
+        (Some(above), _) if folder.ends_with("tests") => above.join(name),
+        _ => Path::new("..").join(name),
+    };
     beside.is_file().then_some(beside)
 }
 
@@ -174,8 +193,9 @@ impl Runner {
     async fn case(&mut self, document: &Document, case: &Step, at: &str) -> Result<(), Problem> {
         let steps: Vec<_> = match case.steps.as_slice() {
             [] => vec![(case, at.to_owned())],
-            _ if case.call.is_some() || case.expect.is_some() || case.result.is_some() => {
-                return Err(Problem { field: at.into(), message: "a case with `steps` has its calls there; move `call`, `result` and `expect` into a step".into() });
+            _ if let Some(field) = case.step_field() => {
+                let message = "a case with `steps` has its calls there; move this into a step".into();
+                return Err(Problem { field: format!("{at}.{field}"), message });
             }
             steps => {
                 steps.iter().enumerate().map(|(index, step)| (step, format!("{at}.steps[{index}]"))).collect()
@@ -209,6 +229,9 @@ impl Runner {
             match step {
                 Step { expect: None, .. } if index == last => {
                     Err(problem("", "`expect` is missing; add it, as in `{verdict: ALLOW}`".into()))
+                }
+                Step { task: Some(_), .. } if !case.steps.is_empty() => {
+                    Err(problem(".task", "a conversation has one task; move this up to the case".into()))
                 }
                 Step { model_score: Some(score), .. } if !(0.0..=1.0).contains(score) => {
                     Err(problem(".modelScore", "write a number from 0 to 1".into()))
@@ -251,6 +274,9 @@ impl Runner {
             )
             .await;
         self.reached.extend(trace.matched.iter().map(|rule| (policy.key.clone(), rule.clone())));
+        if step.approve && !trace.was_held {
+            return Err("`approve` is set, but nothing was held".into());
+        }
         let Expected { verdict, reason, rule } =
             step.expect.as_ref().unwrap_or(&Expected { verdict: Verdict::Allow, reason: None, rule: None });
         let (got, reason, rule) = (&trace.outcome, reason.as_deref(), rule.as_deref());

@@ -133,9 +133,10 @@ impl Manifest {
                 self.secrets.push(secret)
             })
         } else {
-            self.suites.extend(
-                object.get("cases").filter(|_| kind.is_empty()).map(|_| (place.clone(), object.clone())),
-            );
+            // Whatever `toolgate test` cannot read in a folder `tests` is an error there, and never skipped.
+            let is_suite = object.get("cases").is_some()
+                || object.is_object() && self.path.parent().is_some_and(|folder| folder.ends_with("tests"));
+            self.suites.extend((is_suite && kind.is_empty()).then(|| (place.clone(), object.clone())));
             Ok(())
         };
         let fault = added.err().map(|problem| self.fault(&place, &problem));

@@ -22,7 +22,12 @@ async fn check_decisions(stamping: bool) {
         ("editor", &id, approval("editor"), "needs the verb `approve`"),
         ("finance", &abroad, approval("finance"), "\"legal\""),
         ("gateway", &id, approval("gateway"), "cannot patch resource"),
-        ("operator", &id, approval("operator"), "cannot patch resource"),
+        (
+            "operator",
+            &id,
+            approval("system:serviceaccount:toolgate-system:operator"),
+            "needs the verb `approve`",
+        ),
         (
             "finance",
             &id,

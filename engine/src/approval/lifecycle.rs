@@ -272,12 +272,12 @@ pub fn undecidable(request: &ApprovalRequest, now: Timestamp) -> Option<String> 
 pub fn decide(request: &ApprovalRequest, answer: &Answer, now: Timestamp) -> Result<ApprovalRequest, String> {
     undecidable(request, now).map_or(Ok(()), Err)?;
     if let Some(asked) = &answer.grant_for {
-        let longest = request
-            .spec
-            .call
-            .max_grant
-            .as_deref()
-            .ok_or("allows no standing grant; set approval.maxGrant in its policy")?;
+        let call = &request.spec.call;
+        let longest =
+            call.max_grant.as_deref().ok_or(match call.holds.iter().any(|hold| hold.baseline.is_some()) {
+                true => "allows no standing grant, since a baseline holds it",
+                false => "allows no standing grant; set approval.maxGrant in its policy",
+            })?;
         let longest = crate::policy::duration(longest)?;
         if crate::policy::duration(asked)? > longest {
             return Err(format!("allows a grant of at most {}", humantime::format_duration(longest)));

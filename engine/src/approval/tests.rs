@@ -206,3 +206,30 @@ fn a_review_leads_with_the_real_call_and_is_inert() {
     assert_eq!(review.body, ["{", r#"  "a": "\u001b[2J\u{202e}","#, r#"  "n": 1.10"#, "}"]);
     assert_eq!(review.intent.unwrap(), r"fine\nCall: GET /harmless");
 }
+
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    /// Each step acts on the stored request, as compare-and-swap ensures, by a clock that may be wrong.
+    #[test]
+    fn no_order_of_events_runs_a_request_twice_or_unapproved(steps in proptest::collection::vec((0..10u8, 0..130i64), 1..30)) {
+        let (mut request, mut runs) = (hold(), 0);
+        for (step, second) in steps {
+            let now = at(second);
+            let next = match step {
+                0..=2 => {
+                    let decision = if step == 0 { Decision::Denied } else { Decision::Approved };
+                    request = decide(&request, &answer(decision, None), now).unwrap_or(request);
+                    None
+                }
+                3..=5 => claim(&request, None, at(second + 30), now).inspect(|_| runs += 1),
+                6 => finish(&request, &Ending::Executed("done".into()), second % 2 == 0, now),
+                7 => void(&request, "withdrawn", now),
+                8 => claim_audit(&request, now),
+                _ => Some(settled(&request, now)),
+            };
+            request.status = next.or(request.status);
+            proptest::prop_assert!(runs <= usize::from(request.spec.decision == Some(Decision::Approved)));
+        }
+    }
+}

@@ -137,9 +137,9 @@ impl Compiler<'_> {
             || !spec.allow_data.is_empty()
             || rule.loop_limit.is_some()
             || rule.on_injection.is_some();
-        match (protocol.is_some() && !restricts, rule.shadow, &spec.when) {
-            (true, true, _) => self.problem(".mode", "the rule has no effect, since one in Shadow admits nothing; remove `mode`, or have it deny, constrain or hold"),
-            (true, _, Some(_)) if !sets_terms => self.problem(".when", "the rule has no effect, since one with `when` admits nothing; to admit only such calls, write the condition under `constraints`"),
+        match (protocol.is_some() && !restricts, rule.shadow, &rule.when) {
+            (true, true, _) => self.problem("", "the rule has no effect, since one in Shadow admits nothing; remove `mode`, or have it deny, constrain or hold"),
+            (true, _, Some(_)) if !sets_terms => self.problem("", "the rule has no effect, since one with `when` admits nothing; to admit only such calls, write the condition under `constraints`"),
             _ => {}
         }
         rule

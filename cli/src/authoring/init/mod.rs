@@ -209,6 +209,9 @@ impl Init {
         eprintln!(
             "Save the policy, read it over, and serve it:\n\n  toolgate serve --policy policy.yaml{secret}\n"
         );
+        if !is_mcp && plan.auth.is_none() {
+            eprintln!("It sends no credential upstream; if the API needs one, pass --bearer-env VAR.\n");
+        }
         match is_mcp {
             true => eprintln!("Then give the MCP client this config:\n\n{client:#}"),
             false => eprintln!("Then give the agent's SDK that key, and this base URL:\n\n  {url}"),

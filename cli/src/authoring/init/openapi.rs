@@ -150,12 +150,22 @@ fn globs(paths: &[Vec<String>]) -> Vec<String> {
 }
 
 pub(super) fn plan(file: &Path, url: Option<&str>) -> Result<Plan> {
+    ensure!(
+        !file.to_string_lossy().contains("://"),
+        "--openapi takes a file; download the description first"
+    );
     let api =
         Description::read(file).with_context(|| format!("cannot read `{}` as OpenAPI", file.display()))?;
     ensure!(
         !api.paths.is_empty(),
         "`{}` has no `paths`; pass an OpenAPI or Swagger description",
         file.display()
+    );
+    let is_reference = |item: &&Item| matches!(item, Item::Operations(all) if all.contains_key("$ref"));
+    let elsewhere = api.paths.values().filter(is_reference).count();
+    ensure!(
+        elsewhere == 0,
+        "{elsewhere} of its paths are references; bundle the description into one file first"
     );
     let url = url
         .map(str::to_owned)
