@@ -90,7 +90,7 @@ pub struct Serve {
     /// The deepest JSON in a request, up to 512
     #[arg(long, value_name = "N", default_value_t = Limits::default().json_depth as u16, value_parser = clap::value_parser!(u16).range(3..=512), help_heading = "Limits")]
     max_json_depth: u16,
-    /// What all calls in flight may hold in memory; an agent gets half, a policy 3/8
+    /// What all calls in flight may hold in memory; an agent or a policy gets half, a pair of them 3/8
     #[arg(long, value_name = "SIZE", env = "TOOLGATE_MAX_BUFFERED_SIZE", default_value_t = size(Limits::default().buffered_bytes), help_heading = "Limits")]
     max_buffered_size: ByteSize,
     /// How many connections agents may have open

@@ -117,8 +117,28 @@ fn read<T: Shelved>(path: &Path) -> Result<Option<T>, Error> {
     disk::read(path)?.map(|content| parse(&path.display().to_string(), &content)).transpose()
 }
 
-fn readable<T>(all: impl Iterator<Item = Result<T, Error>>) -> Vec<T> {
-    all.filter_map(|one| one.inspect_err(|error| tracing::error!("{error}")).ok()).collect()
+/// The objects that a follower has, by name.
+struct Followed<T>(BTreeMap<String, T>);
+
+impl<T: Clone> Followed<T> {
+    /// One that has become unreadable stays as it was, since dropping it would lift a restriction.
+    /// Without a last good one, that is an error.
+    fn update(
+        &mut self,
+        all: impl Iterator<Item = (String, Result<T, Error>)>,
+        take: impl Fn(Vec<T>),
+    ) -> Result<(), Error> {
+        let (mut before, mut failure) = (std::mem::take(&mut self.0), None);
+        for (name, read) in all {
+            let kept = read.or_else(|error| {
+                tracing::error!("{error}; repair or delete it");
+                before.remove(&name).ok_or(error)
+            });
+            self.0.extend(kept.map_err(|error| failure = Some(error)).ok().map(|value| (name, value)));
+        }
+        take(self.0.values().cloned().collect());
+        failure.map_or(Ok(()), Err)
+    }
 }
 
 impl Shelf {
@@ -204,15 +224,24 @@ impl Shelf {
 
     /// Hands `take` all the objects of a kind before it answers, and again after each change.
     pub async fn follow<T: Shelved>(&self, take: impl Fn(Vec<T>) + Send + 'static) -> anyhow::Result<()> {
+        let mut followed = Followed(BTreeMap::new());
         match self.clone() {
             Self::Cluster(api) => {
                 let (signal, mut changed) = watch::channel(());
                 let mirror = Mirror::of(vec![api], (), Some(&label::<T>()), signal).await?;
-                let look = move || take(readable(mirror.state().iter().map(|object| unwrap(object))));
-                look();
+                let mut look = move || {
+                    followed.update(
+                        mirror
+                            .state()
+                            .iter()
+                            .map(|object| (kube::ResourceExt::name_any(&**object), unwrap(object))),
+                        &take,
+                    )
+                };
+                look()?;
                 tokio::spawn(async move {
                     while changed.changed().await.is_ok() {
-                        look();
+                        let _ = look();
                     }
                 });
             }
@@ -220,16 +249,21 @@ impl Shelf {
                 let mut seen = None;
                 let mut look = move || {
                     let files = listing(&data.join(T::KIND));
-                    if seen.as_ref() != Some(&files) {
-                        take(readable(files.keys().filter_map(|path| read(path).transpose())));
-                        seen = Some(files);
+                    if seen.replace(files.clone()).as_ref() == Some(&files) {
+                        return Ok(());
                     }
+                    followed.update(
+                        files
+                            .keys()
+                            .filter_map(|path| Some((path.display().to_string(), read(path).transpose()?))),
+                        &take,
+                    )
                 };
-                look();
+                look()?;
                 tokio::spawn(async move {
                     loop {
                         tokio::time::sleep(LOOK_EVERY).await;
-                        look();
+                        let _ = look();
                     }
                 });
             }

@@ -273,6 +273,9 @@ spec:
                 description: When the request reached its last phase.
                 format: date-time
                 type: string
+              grantRevoked:
+                description: Whether its grant was ended early, because the agent was suspended.
+                type: boolean
               message:
                 description: What came of the request, in a sentence.
                 type: string

@@ -268,6 +268,9 @@ pub struct ApprovalRequestStatus {
     /// Whether the closing audit event is written. The request is kept until it is.
     #[serde(default, skip_serializing_if = "is_default")]
     pub audited: bool,
+    /// Whether its grant was ended early, because the agent was suspended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grant_revoked: bool,
     /// The request's message in Slack, if its policy names a channel.
     #[serde(default, skip_serializing_if = "is_default")]
     pub slack: Option<SlackMessage>,

@@ -247,8 +247,10 @@ export const cases: Record<string, (scene: Scene) => Promise<void>> = {
 
   async "the keyboard alone is enough"(scene) {
     const page = await scene.queue();
-    for (const name of ["first", "second"]) await scene.rig.hold(`/v1/${name}`);
-    await row(page, "/v1/second").waitFor();
+    for (const path of ["/v1/first", "/v1/second"]) {
+      await scene.rig.hold(path);
+      await row(page, path).waitFor();
+    }
     await page.keyboard.type("jjkj");
     await scene.rig.hold("/v1/third");
     await row(page, "/v1/third").waitFor();

@@ -18,6 +18,7 @@ const USERS: [&str; 7] = ["admin", "operator", "gateway", "approver", "finance",
 
 pub struct Cluster {
     pub api_server: Process,
+    flags: String,
     _etcd: Process,
     folder: TempDir,
     url: String,
@@ -57,12 +58,20 @@ impl Cluster {
              --service-account-key-file={signing_key} --service-account-signing-key-file={signing_key} \
              --feature-gates=MutatingAdmissionPolicy={stamping} --runtime-config=admissionregistration.k8s.io/v1beta1={stamping}"
         );
-        let api_server =
-            Process::start(Command::new("kube-apiserver").current_dir(&folder).args(flags.split(' ')));
-        let cluster = Self { api_server, _etcd: etcd, folder, url: format!("https://127.0.0.1:{port}") };
+        let api_server = start_api_server(&folder, &flags);
+        let cluster =
+            Self { api_server, flags, _etcd: etcd, folder, url: format!("https://127.0.0.1:{port}") };
         api_server_is_up(&cluster).await;
         cluster.install(stamping).await;
         cluster
+    }
+
+    /// Kills the API server, and starts another on the same data.
+    pub async fn restart_api_server(&mut self) {
+        self.api_server.signal("KILL");
+        self.api_server.exit().await;
+        self.api_server = start_api_server(&self.folder, &self.flags);
+        api_server_is_up(self).await;
     }
 
     async fn install(&self, stamping: bool) {
@@ -226,14 +235,18 @@ impl Cluster {
     }
 
     pub async fn gateway(&self, flags: &[&str]) -> Gateway {
-        let data = self.folder.path().join(format!("gateway-{:08x}", rand::random::<u32>()));
-        let mut command = Gateway::command(&data);
+        self.gateway_in(&self.folder.path().join(format!("gateway-{:08x}", rand::random::<u32>())), flags)
+            .await
+    }
+
+    pub async fn gateway_in(&self, data: &Path, flags: &[&str]) -> Gateway {
+        let mut command = Gateway::command(data);
         command.env("KUBECONFIG", self.kubeconfig("gateway")).args([
             "--cluster",
             "--namespace",
             INSTALL_NAMESPACE,
         ]);
-        Gateway::start(configure(&mut command, flags), &data).await
+        Gateway::start(configure(&mut command, flags), data).await
     }
 
     /// How many requests the API server has counted whose labels hold all of `labels`.
@@ -244,6 +257,10 @@ impl Cluster {
         });
         counted.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }
+}
+
+fn start_api_server(folder: &TempDir, flags: &str) -> Process {
+    Process::start(Command::new("kube-apiserver").current_dir(folder).args(flags.split(' ')))
 }
 
 async fn api_server_is_up(cluster: &Cluster) {

@@ -7,6 +7,9 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 
+type Connection = hyper::client::conn::http1::SendRequest<Full<Bytes>>;
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
 /// A request, sent exactly as written on a connection of its own when it is awaited.
 #[derive(Clone)]
 pub struct Call {
@@ -53,12 +56,29 @@ impl Call {
     }
 
     /// Answers as soon as the headers have come.
-    pub async fn open(self) -> Result<http::Response<Incoming>, Box<dyn std::error::Error + Send + Sync>> {
+    pub async fn open(self) -> Result<http::Response<Incoming>, Failure> {
+        Ok(self.connect().await?.send_request(self.request).await?)
+    }
+
+    /// Sends it on the connection of an earlier call, if there is one, and reads the whole reply.
+    pub async fn send(self, kept: &mut Option<Connection>) -> Result<Reply, Failure> {
+        let mut connection = match kept.take() {
+            Some(connection) => connection,
+            None => self.connect().await?,
+        };
+        connection.ready().await?;
+        let (head, body) = connection.send_request(self.request).await?.into_parts();
+        let body = body.collect().await?.to_bytes();
+        *kept = Some(connection);
+        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+    }
+
+    async fn connect(&self) -> Result<Connection, Failure> {
         let stream = tokio::net::TcpStream::connect(&self.address).await?;
         stream.set_nodelay(true)?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let (sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        Ok(sender.send_request(self.request).await?)
+        Ok(sender)
     }
 
     /// Sends it in the background. Aborting the task hangs up.
@@ -72,14 +92,7 @@ impl IntoFuture for Call {
     type IntoFuture = Pin<Box<dyn Future<Output = Reply> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async {
-            let (head, body) = self.open().await.unwrap().into_parts();
-            Reply {
-                status: head.status.as_u16(),
-                headers: head.headers,
-                body: body.collect().await.unwrap().to_bytes(),
-            }
-        })
+        Box::pin(async { self.send(&mut None).await.unwrap() })
     }
 }
 

@@ -91,6 +91,13 @@ impl Process {
         crate::eventually("the process to end", async || self.child.try_wait().unwrap()).await.success()
     }
 
+    /// The processor time that it has used, on Linux.
+    pub fn cpu(&self) -> std::time::Duration {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        let ticks = stat.rsplit(')').next().unwrap().split(' ').skip(12).take(2);
+        std::time::Duration::from_millis(10 * ticks.map(|part| part.parse::<u64>().unwrap()).sum::<u64>())
+    }
+
     pub fn resident_mib(&self) -> f64 {
         let kib =
             run(Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]), "").success();

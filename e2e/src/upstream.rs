@@ -170,6 +170,11 @@ impl Upstream {
         self.received.lock().clone()
     }
 
+    /// Hands over what has reached it, and forgets it.
+    pub fn drain(&self) -> Vec<Received> {
+        std::mem::take(&mut self.received.lock())
+    }
+
     pub fn count(&self) -> usize {
         self.received.lock().len()
     }

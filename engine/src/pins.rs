@@ -21,6 +21,7 @@ use crate::verdict::{DEFAULT_REVIEWERS, Findings, Reason, Refusal, hold};
 
 /// No agent waits on a change, so reviewers get longer than for a call.
 const REVIEW_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
+const FIRST_LISTING: Duration = Duration::from_secs(60);
 /// What one request shows. The rest of a larger change follows once it is approved.
 const REVIEWED_BYTES: usize = 600 << 10;
 /// The most that is kept for one server.
@@ -36,6 +37,8 @@ pub struct Pins {
     url: String,
     /// Whether the first listing has reached its last page.
     whole: bool,
+    /// When that listing began.
+    since: Timestamp,
     /// How many changes were approved.
     moves: u64,
     pinned: BTreeMap<String, String>,
@@ -49,8 +52,12 @@ pub struct Pins {
 pub struct Page<'a> {
     /// Each tool's name and definition.
     pub tools: Vec<(String, &'a str)>,
+    /// Whether no page came before.
+    pub is_first: bool,
     /// Whether no page follows.
     pub is_last: bool,
+    /// When it was listed.
+    pub at: Timestamp,
 }
 
 /// Servers send `execution` under some protocol revisions only. It is left out where it can carry no text.
@@ -97,6 +104,14 @@ impl Pins {
         if !policy.pins_tools {
             pins = Self { poisoned: pins.poisoned, ..fresh() };
         }
+        // A server must not be able to keep its first listing open for ever.
+        pins.whole |= !pins.pinned.is_empty() && page.at > pins.since + FIRST_LISTING;
+        if pins.pinned.is_empty() && policy.pins_tools {
+            pins.since = page.at;
+        }
+        if page.is_first && page.is_last && !under_review {
+            pins.unapproved.retain(|name, _| page.tools.iter().any(|(listed, _)| listed == name));
+        }
         for (name, listed) in &page.tools {
             match pins.pinned.get(name) {
                 _ if !policy.pins_tools => {}
@@ -113,6 +128,11 @@ impl Pins {
         // A server that is still starting may list nothing.
         pins.whole |= page.is_last && !pins.pinned.is_empty();
         pins
+    }
+
+    /// Whether a page shows a change that an earlier listing showed too.
+    pub fn have_seen_change_in(&self, page: &Page) -> bool {
+        page.tools.iter().any(|(name, _)| self.unapproved.contains_key(name))
     }
 
     /// Whether there is anything to keep.
@@ -286,8 +306,12 @@ mod tests {
     use crate::testing::{Request, caller, keys, policy};
 
     fn listed(known: Option<&Pins>, tools: &[(&str, &'static str)], is_last: bool) -> Pins {
-        let page =
-            Page { tools: tools.iter().map(|(name, text)| (name.to_string(), *text)).collect(), is_last };
+        let page = Page {
+            tools: tools.iter().map(|(name, text)| (name.to_string(), *text)).collect(),
+            is_first: false,
+            is_last,
+            at: Timestamp::UNIX_EPOCH,
+        };
         Pins::after(known, &policy("rules: [{name: r, tools: ['*']}]"), &page, false, |text| {
             text.contains("poison")
         })
@@ -315,6 +339,19 @@ mod tests {
             ["a", "b", "never"].map(|tool| stopped(&pins, tool)),
             [None, Some(Reason::Injection), None]
         );
+    }
+
+    #[test]
+    fn a_first_listing_that_never_ends_is_cut_off_and_a_dropped_tool_is_forgotten() {
+        let policy = policy("rules: [{name: r, tools: ['*']}]");
+        let later = |known: &Pins, name: &str, is_whole| {
+            let at = Timestamp::UNIX_EPOCH + 2 * FIRST_LISTING;
+            let page = Page { tools: vec![(name.into(), "{}")], is_first: is_whole, is_last: is_whole, at };
+            Pins::after(Some(known), &policy, &page, false, |_| false)
+        };
+        let pins = later(&listed(None, &[("a", "{}")], false), "late", false);
+        assert_eq!(stopped(&pins, "late"), Some(Reason::ToolChanged));
+        assert!(later(&pins, "a", true).unapproved.is_empty());
     }
 
     #[test]

@@ -118,7 +118,7 @@ impl<'a> Recorded<'a> {
     /// The call, unless the event hides even what it was made to.
     pub fn call<'c>(&'c self, message: Option<&'c Json<'c>>) -> Option<Call<'c>> {
         static NO_HEADERS: LazyLock<HeaderMap> = LazyLock::new(HeaderMap::new);
-        let RecordedCall { method, tool, path, intent, query, args, body, cut, masked } = self.call;
+        let RecordedCall { method, tool, path, intent, query, args, form, body, cut, masked } = self.call;
         let gaps = Gaps { masked: *masked, cut: cut.is_some() };
         let parse =
             |raw: &'c serde_json::value::RawValue| Json::parse(raw.get().as_bytes(), DEFAULT_DEPTH).ok();
@@ -128,6 +128,7 @@ impl<'a> Recorded<'a> {
             (None, path) => {
                 let bare = Call::http(method, path.as_deref()?, "", &NO_HEADERS, b"", DEFAULT_DEPTH).ok()?;
                 let (payload, body) = match (args, body) {
+                    (Some(args), _) if *form => (Payload::Form(parse(args)?), args.get()),
                     (Some(args), _) => (Payload::Json(parse(args)?), args.get()),
                     (_, Some(body)) => (Payload::Opaque, &**body),
                     _ => (Payload::Empty, ""),
@@ -223,5 +224,8 @@ fn check_data(
             Some(Some(Stop::Hold)) => findings.hold(hold(reason.name(), String::new()), false),
             None => findings.block(unknown(), false),
         }
+    }
+    if gaps.cut && gaps.masked {
+        findings.block(unknown(), false);
     }
 }

@@ -68,7 +68,7 @@ pub fn decode(headers: &HeaderMap, body: &Bytes, limit: usize, room: Option<&Roo
         .map(|coding| coding.as_bytes().to_ascii_lowercase())
         .collect();
     let source = body.as_ref();
-    let reader: Box<dyn Read> = match codings.join(&b',').as_slice() {
+    let mut reader: Box<dyn Read> = match codings.join(&b',').as_slice() {
         b"gzip" | b"x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(source)),
         b"deflate" => Box::new(flate2::read::ZlibDecoder::new(source)),
         // The large-window variant is not part of HTTP, and lets a few bytes claim a gigabyte.
@@ -84,12 +84,15 @@ pub fn decode(headers: &HeaderMap, body: &Bytes, limit: usize, room: Option<&Roo
         _ => return Err(Error::Undecodable),
     };
     let mut plain = Vec::new();
-    reader.take(limit as u64 + 1).read_to_end(&mut plain).map_err(|_| Error::Undecodable)?;
-    if plain.len() > limit {
-        return Err(Error::TooLarge);
+    // In steps, so that many bombs at once stay within the budget too.
+    loop {
+        let read = reader.by_ref().take(64 << 10).read_to_end(&mut plain).map_err(|_| Error::Undecodable)?;
+        match read {
+            0 => return Ok(plain.into()),
+            _ if plain.len() > limit => return Err(Error::TooLarge),
+            _ => room.map_or(Ok(()), |room| room.grow(read)).map_err(Error::Full)?,
+        }
     }
-    room.map_or(Ok(()), |room| room.grow(plain.len())).map_err(Error::Full)?;
-    Ok(plain.into())
 }
 
 /// Does the work on this many bytes, away from the threads that serve calls if it is heavy.

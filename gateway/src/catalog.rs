@@ -13,7 +13,7 @@ use toolgate_engine::scan::{Credentials, Detector};
 use toolgate_engine::text::shorten;
 use toolgate_engine::verdict::{Reason, Refusal};
 
-use crate::capacity::Share;
+use crate::capacity::{PolicyShares, Share};
 use crate::metrics::Series;
 use crate::model::Model;
 use crate::{Gateway, upstream};
@@ -29,7 +29,7 @@ pub struct Service {
     pub client: Arc<upstream::Client>,
     pub risk_model: Option<Arc<Model>>,
     pub result_model: Option<Arc<Model>>,
-    pub share: Arc<Share>,
+    pub shares: Arc<HashMap<Arc<str>, PolicyShares>>,
     pub series: Arc<Series>,
     config: Arc<GatewayConfig>,
     /// The credentials of every policy in the namespace.
@@ -262,7 +262,13 @@ impl Gateway {
         tracing::info!("serving policy {} at revision {}", policy.key, policy.revision);
         Ok(Service {
             baselines: Arc::default(),
-            share: self.capacity.of_policy(&policy.key),
+            shares: Arc::new(
+                policy
+                    .agents
+                    .keys()
+                    .map(|id| (id.clone(), self.capacity.of_policy(&policy.key, id)))
+                    .collect(),
+            ),
             series: Arc::new(self.metrics.series(&policy.key)),
             policy: Arc::new(policy),
             client,

@@ -30,18 +30,14 @@ const IDLE: Duration = Duration::from_secs(75);
 const DRAIN: Duration = Duration::from_secs(25);
 /// How long a new connection that is told to close still has for its first request.
 const FIRST_REQUEST: Duration = Duration::from_millis(500);
+/// How long the rest of a refused body is read and dropped.
+const LINGER: Duration = Duration::from_secs(3);
 /// It also bounds a request's headers.
 const READ_BUFFER: usize = 64 << 10;
 
-/// The most connections that leave a descriptor for each one's upstream.
-fn most_connections(wanted: usize) -> usize {
-    let descriptors = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
-    wanted.min(usize::try_from(descriptors.saturating_sub(128) / 2).unwrap_or(usize::MAX)).max(2)
-}
-
 /// Serves until the gateway drains.
 pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener, tls: Option<Arc<ArcSwap<ServerConfig>>>) {
-    let (connections, most) = (TaskTracker::new(), most_connections(gateway.limits.connections));
+    let (connections, most) = (TaskTracker::new(), gateway.capacity.connections);
     let (mut closing, mut thinned) = (gateway.draining.child_token(), None::<Instant>);
     while let Some(accepted) = gateway.draining.run_until_cancelled(listener.accept()).await {
         let Ok((stream, _)) =
@@ -62,6 +58,7 @@ pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener, tls: Option<Arc
             is_crowded,
             is_tls: tls.is_some(),
             is_known: AtomicBool::new(false),
+            was_refused: AtomicBool::new(false),
         };
         connections.spawn(visitor.attend(
             stream,
@@ -94,6 +91,8 @@ struct Visitor {
     is_tls: bool,
     /// Whether it has a call under way, or its last one was an agent's.
     is_known: AtomicBool,
+    /// Whether its last request may not have been read to the end.
+    was_refused: AtomicBool,
 }
 
 impl Visitor {
@@ -115,7 +114,21 @@ impl Visitor {
 
     async fn converse(
         &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        told_to_close: impl Future<Output = ()>,
+    ) {
+        self.answer_all(&mut stream, told_to_close).await;
+        // Closing with unread data resets the connection, and a client that is still sending never sees why.
+        if self.was_refused.load(Relaxed) && !self.gateway.draining.is_cancelled() {
+            let _ =
+                tokio::time::timeout(LINGER, Box::pin(tokio::io::copy(&mut stream, &mut tokio::io::sink())))
+                    .await;
+        }
+    }
+
+    async fn answer_all(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
         told_to_close: impl Future<Output = ()>,
     ) {
         let mut http = http1::Builder::new();
@@ -142,7 +155,7 @@ impl Visitor {
         self.is_known.store(true, Relaxed);
         let is_heavy = request.body().size_hint().upper().is_none_or(|size| size >= body::HEAVY as u64 / 4)
             || body::is_encoded(request.headers());
-        let hangup = CancellationToken::new();
+        let (hangup, has_body) = (CancellationToken::new(), !request.body().is_end_stream());
         let visit =
             doors::Visit::new(self.gateway.clone(), request.method().clone(), hangup.clone(), self.is_tls);
         let work: Work = match (self.is_crowded, is_heavy) {
@@ -154,6 +167,9 @@ impl Visitor {
         let mut response = unfinished.work.insert(work).await;
         unfinished.work = None;
         self.is_known.store(response.status() != StatusCode::UNAUTHORIZED, Relaxed);
+        let is_refusal =
+            matches!(response.status(), StatusCode::PAYLOAD_TOO_LARGE | StatusCode::SERVICE_UNAVAILABLE);
+        self.was_refused.store(is_refusal && !self.is_crowded && has_body, Relaxed);
         if self.is_crowded || self.gateway.leaving.is_cancelled() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

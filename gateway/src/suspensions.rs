@@ -64,7 +64,7 @@ pub async fn follow(gateway: &Arc<Gateway>, shelf: &Shelf) -> anyhow::Result<()>
 /// Ends the open requests of suspended agents, so that resuming one runs nothing that it asked for before.
 pub async fn void_approvals(gateway: &Gateway) {
     let suspended = gateway.suspensions.all();
-    let void = |request: &ApprovalRequest| lifecycle::void(request, lifecycle::SUSPENDED, Timestamp::now());
+    let void = |request: &ApprovalRequest| lifecycle::suspend(request, Timestamp::now());
     let is_due = |Tracked { request, authentic }: &Tracked| {
         *authentic
             && request.spec.tool_change.is_none()

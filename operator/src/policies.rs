@@ -23,11 +23,11 @@ use toolgate_control::cluster::{self, CONFIG_LABEL, Home, Mirror, scopes};
 use toolgate_control::process::sleep_until;
 use toolgate_control::report::{self, Report};
 use toolgate_crds::{CREDENTIAL_LABEL, GatePolicy, GatePolicyStatus, SecretRef};
-use toolgate_engine::policy::{GatewayConfig, Problem, Resolution, Source};
+use toolgate_engine::policy::{GatewayConfig, Resolution, Source};
 
 use crate::events::Events;
 use crate::metrics::Metrics;
-use crate::slack::{Channel, Channels};
+use crate::slack::{Audience, Channels};
 use crate::status::Observed;
 
 const CONCURRENT_WRITES: usize = 16;
@@ -62,7 +62,7 @@ struct Outcome {
     /// The Secret that publishes its config.
     wanted: Option<Secret>,
     revision: Option<String>,
-    channel: Option<Arc<Channel>>,
+    channel: Option<Arc<Audience>>,
 }
 
 impl Controller {
@@ -130,7 +130,13 @@ impl Controller {
                 outcome.resolution.config.as_ref().is_some_and(|config| config.spec.baseline)
             });
             let mut failed = failures(baselines.iter().map(|outcome| self.publish(outcome))).await;
-            failed.extend(failures(others.iter().map(|outcome| self.publish(outcome))).await);
+            // Those that are served already must still get their rotated Secrets.
+            let is_served = |outcome: &Outcome| {
+                outcome.wanted.as_ref().is_some_and(|wanted| self.published(&wanted.name_any()).is_some())
+            };
+            let due: Vec<_> =
+                others.into_iter().filter(|outcome| failed.is_empty() || is_served(outcome)).collect();
+            failed.extend(failures(due.iter().map(|outcome| self.publish(outcome))).await);
             failed.extend(self.sweep_orphans(&outcomes).await);
             let (statuses, mut counts) = (self.statuses(&outcomes, &gateways), [0; 3]);
             for (.., status) in &statuses {
@@ -249,22 +255,11 @@ impl Controller {
             spec: policy.data.get("spec").unwrap_or(&Value::Null),
             install_namespace: self.configs.namespace(),
         };
-        let mut resolution = GatewayConfig::resolve(&source, &lookup, grants, last_good.as_ref());
-        let mut wanted = resolution.config.as_ref().and_then(|config| cluster::config_secret(config).ok());
-        let size: usize = wanted
-            .iter()
-            .flat_map(|secret| secret.data.iter().flatten())
-            .map(|(_, value)| value.0.len())
-            .sum();
-        if size > 1 << 20 {
-            let message = "with its Secrets the policy is larger than 1 MiB; split it".into();
-            resolution.problems.push(Problem { field: "spec".into(), message });
-            wanted = last_good.as_ref().and_then(|config| cluster::config_secret(config).ok());
-            resolution.config = last_good;
-        }
+        let resolution = GatewayConfig::resolve(&source, &lookup, grants, last_good.as_ref());
+        let wanted = resolution.config.as_ref().and_then(|config| cluster::config_secret(config).ok());
         let config = resolution.config.as_ref();
         let (revision, channel) =
-            (config.map(GatewayConfig::revision), config.and_then(Channel::of).map(Arc::new));
+            (config.map(GatewayConfig::revision), config.map(Audience::of).map(Arc::new));
         Outcome { policy, secrets: named.into_inner(), resolution, wanted, revision, channel }
     }
 

@@ -88,6 +88,11 @@ impl Walk<'_> {
         let newest = any.numbered(last).checkpoints().unwrap_or_default().pop();
         let first =
             newest.filter(|one| self.trust.check(one).is_ok()).map_or(present, |one| one.place.oldest);
+        // But `show` reads whatever is there, so all of it must be part of the chain.
+        let has_events = |number: &u64| {
+            [Segment::plain, Segment::packed].iter().any(|file| file(&any.numbered(*number)).exists())
+        };
+        let first = numbers.iter().copied().find(has_events).map_or(first, |lowest| lowest.min(first));
         for number in first..=last {
             let segment = any.numbered(number);
             self.segment(&segment, number == first, number == last, progress)

@@ -77,6 +77,9 @@ async fn verify_names_the_first_bad_event_after_each_kind_of_tampering() {
 
     tamper(|_| {});
     verify(&["--checkpoint", log.to_str().unwrap()]).success();
+    std::fs::write(events(&gateway.data, 0), &whole).unwrap();
+    verify(&[]).reports("is not signed");
+    std::fs::remove_file(events(&gateway.data, 0)).unwrap();
     let first = events(&gateway.data, 1);
     for ending in ["jsonl.zst", "checkpoints"] {
         std::fs::remove_file(first.with_extension(ending)).unwrap();
@@ -150,7 +153,7 @@ async fn after_a_kill_under_load_every_answer_has_its_event() {
     let gateway = gateway.restart_with(&[]).await;
     toolgate(&["audit", "verify", gateway.data_dir()]).success();
     let recorded: HashSet<_> =
-        gateway.audit().iter().filter_map(|event| Some(event["path"].as_str()?.to_owned())).collect();
+        gateway.audit().iter().filter_map(|event| Some(event["call"]["path"].as_str()?.to_owned())).collect();
     let missing: Vec<_> = answered.iter().filter(|path| !recorded.contains(*path)).collect();
     assert!(answered.len() > 20 && missing.is_empty(), "{missing:?} are not among {recorded:?}");
 }

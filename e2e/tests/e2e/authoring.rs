@@ -86,7 +86,7 @@ async fn check_accepts_what_a_cluster_accepts_and_nothing_else() {
         (false, "rules: [{name: a, paths: [/a]}], mode: shadow"),
         (false, "rules: [{name: a, paths: [/a]}], risk: {threshold: 2}"),
         (false, "rules: [{name: a, paths: /a}]"),
-        (false, &long_name),
+        (true, &long_name),
     ];
     for (index, (is_good, spec)) in specs.into_iter().enumerate() {
         let manifest = policy(&format!("p{index}"), "protocol: HTTP, url: 'https://api.example.com'", spec);

@@ -97,3 +97,32 @@ async fn replicas_share_digests_and_a_conversation_that_redis_lost_is_strict() {
     redis.query::<()>(&["FLUSHALL"]);
     assert_eq!(send(&other, "a", "colleague@example.com").await.summary(), "428 flow");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn neither_a_grant_nor_a_change_from_strict_lets_a_strangers_address_through() {
+    let upstream = mailbox().await;
+    let gateway = Standalone::start(&policies(&upstream.url, "flow: Strict"), &[]).await;
+    read(&gateway, "before", "read_email").await;
+    gateway
+        .edit(
+            &policies(&upstream.url, "flow: Targeted, approval: {maxGrant: 1h}"),
+            "serving policy default/api",
+        )
+        .await;
+    assert_eq!(send(&gateway, "before", "mallory@example.net").await.summary(), "428 flow");
+    read(&gateway, "after", "read_email").await;
+    let action = send(&gateway, "after", "MALLORY@example.net").await.action();
+    gateway.approve(&[&action, "--yes", "--for", "1h"]).failure("no standing grant");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_loss_while_the_gateway_was_away_is_noticed() {
+    let (redis, upstream) = (Redis::start().await, mailbox().await);
+    let gateway =
+        Standalone::start(&policies(&upstream.url, "flow: Targeted"), &["--redis", &redis.url()]).await;
+    read(&gateway, "a", "read_email").await;
+    until("the mark to be saved", async || gateway.data.join("conversations.mark").exists()).await;
+    gateway.process.signal("KILL");
+    let _redis = redis.restart().await;
+    gateway.restart().await.process.logged("Redis has restarted or lost its data").await;
+}

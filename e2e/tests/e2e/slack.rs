@@ -83,7 +83,7 @@ async fn listed_people_decide_with_a_click_and_the_message_follows_the_request()
     until("a private word", async || slack.state().await["ephemerals"][0]["user"] == "UANY").await;
     cluster
         .patch("admin", &action, json!({"decision": "Approved", "decidedBy": "slack:UFIN"}))
-        .failure("decidedBy");
+        .failure("only the Toolgate operator");
     slack.control("disconnect", json!({"abrupt": true})).await;
     until("a new connection", async || slack.state().await["connections"] == 2).await;
     slack.click(&message, "UFIN", "approve").await;

@@ -65,3 +65,24 @@ async fn every_replica_confirms_a_stop_without_the_operator() {
     toolgate(&["resume", "bot", &as_user("admin")]).success();
     assert_eq!([one.api("GET /b").await.status, other.api("GET /c").await.status], [200; 2]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_ends_with_a_suspension_and_a_damaged_order_resumes_nobody() {
+    let upstream = Upstream::counting().await;
+    let manifests = policies(&upstream.url).replace("rules:", "approval: {maxGrant: 1h}, rules:");
+    let gateway = Standalone::start(&manifests, &[]).await;
+    let pay = async |number: u32| gateway.api("POST /pay").json(serde_json::json!({"n": number})).await;
+    gateway.approve(&[&pay(0).await.action(), "--yes", "--for", "1h"]).success();
+    until("the grant", async || pay(1).await.status == 200).await;
+    toolgate(&["suspend", "bot", "--reason", "x", "--data-dir", gateway.data_dir()]).success();
+
+    let order =
+        std::fs::read_dir(gateway.data.join("suspension")).unwrap().map(|entry| entry.unwrap().path());
+    let order =
+        order.into_iter().find(|path| path.extension().is_some_and(|ending| ending == "json")).unwrap();
+    std::fs::write(&order, "{").unwrap();
+    gateway.process.logged("repair or delete it").await;
+    assert_eq!(pay(2).await.summary(), "403 suspended");
+    std::fs::remove_file(order).unwrap();
+    until("a hold", async || pay(rand::random()).await.status == 428).await;
+}

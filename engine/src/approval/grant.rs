@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use toolgate_crds::{ApprovalRequest, Decision, Hold};
+use toolgate_crds::{ApprovalRequest, Decision, Flow, Hold};
 
 use crate::call::Call;
 use crate::policy::{Caller, Policy, duration};
-use crate::verdict::Findings;
+use crate::verdict::{Findings, Reason};
 
 /// Leave for one agent to repeat one tool, or method and path, without the holds that were approved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ impl Grant {
         let (spec, call) = (&request.spec, &request.spec.call);
         let asked =
             duration(spec.grant_for.as_ref().filter(|_| spec.decision == Some(Decision::Approved))?).ok()?;
-        let since = request.status.as_ref()?.decided_at.as_ref()?.0;
+        let since = request.status.as_ref().filter(|status| !status.grant_revoked)?.decided_at.as_ref()?.0;
         Some(Self {
             request: request.metadata.name.clone()?,
             by: spec.decided_by.clone().unwrap_or_default(),
@@ -69,11 +69,18 @@ impl Grant {
         let mut used = None;
         for grant in policy.grants.iter().filter(applies) {
             let before = findings.holds.len();
-            findings.holds.retain(|hold| !grant.holds.iter().any(|approved| is_same(approved, hold)));
+            findings.holds.retain(|hold| {
+                !may_cover(policy, hold) || !grant.holds.iter().any(|approved| is_same(approved, hold))
+            });
             used = used.or((findings.holds.len() < before).then_some(grant));
         }
         used
     }
+}
+
+/// Under `Targeted` each hold is about another address, which nobody has looked at.
+pub(super) fn may_cover(policy: &Policy, hold: &Hold) -> bool {
+    policy.flow != Flow::Targeted || hold.reason != Reason::Flow.name()
 }
 
 /// A finding's message names the kind of data and its place, and those are what was approved.

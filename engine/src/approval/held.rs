@@ -128,7 +128,10 @@ impl Held<'_> {
             // Rounded up, since stored times have whole seconds.
             expires_at: time(now + timeout + std::time::Duration::from_millis(999)),
             valid_for_seconds: settings.valid_for.as_secs_f64().ceil() as i64,
-            max_grant: settings.max_grant.map(|longest| format!("{}s", longest.as_secs())),
+            max_grant: settings
+                .max_grant
+                .filter(|_| self.holds.iter().any(|hold| super::grant::may_cover(self.policy, hold)))
+                .map(|longest| format!("{}s", longest.as_secs())),
             fingerprint: self.fingerprint.into(),
             sealed: path
                 .map(|_| keys.seal(pack(call.raw_query, call.headers, wire_body), self.fingerprint, nonce)),

@@ -276,7 +276,8 @@ pub fn decide(request: &ApprovalRequest, answer: &Answer, now: Timestamp) -> Res
         let longest =
             call.max_grant.as_deref().ok_or(match call.holds.iter().any(|hold| hold.baseline.is_some()) {
                 true => "allows no standing grant, since a baseline holds it",
-                false => "allows no standing grant; set approval.maxGrant in its policy",
+                _ if call.holds.iter().all(|hold| hold.reason == Reason::Flow.name()) => "allows no standing grant; under `flow: Targeted` none does, and otherwise set approval.maxGrant",
+            false => "allows no standing grant; set approval.maxGrant in its policy",
             })?;
         let longest = crate::policy::duration(longest)?;
         if crate::policy::duration(asked)? > longest {
@@ -288,4 +289,13 @@ pub fn decide(request: &ApprovalRequest, answer: &Answer, now: Timestamp) -> Res
     (decided.spec.decision, decided.spec.decided_by) = (Some(decision), Some(decided_by));
     (decided.spec.note, decided.spec.grant_for) = (note, grant_for);
     Ok(decided)
+}
+
+/// Takes from a suspended agent what a request gives it: the leave to run, and any grant.
+pub fn suspend(request: &ApprovalRequest, now: Timestamp) -> Option<Status> {
+    let voided = void(request, SUSPENDED, now);
+    match request.spec.grant_for.is_some() && !stored(request).grant_revoked {
+        true => Some(Status { grant_revoked: true, ..voided.unwrap_or_else(|| settled(request, now)) }),
+        false => voided,
+    }
 }

@@ -168,6 +168,7 @@ struct What<'a> {
     args: Option<&'a Json<'a>>,
     /// A body that has no `args`.
     opaque: Option<&'a [u8]>,
+    is_form: bool,
     body: &'a [u8],
     intent: Option<&'a str>,
 }
@@ -181,7 +182,8 @@ impl Subject {
         detector: Option<Detector>,
         keys: &Keyring,
     ) -> Self {
-        let session = call.session.map(|session| Detector::default().mask("", session));
+        let session =
+            call.session.map(|session| policy.egress.detector(&Default::default()).mask("", session));
         let who = Who {
             agent: &caller.name,
             agent_id: &caller.id,
@@ -196,6 +198,7 @@ impl Subject {
             query: &call.query,
             args: call.args(),
             opaque: matches!(call.payload, Payload::Opaque).then_some(call.body),
+            is_form: matches!(call.payload, Payload::Form(_)),
             body: call.body,
             intent: call.intent,
         };
@@ -249,9 +252,22 @@ impl Subject {
             query: &query.unwrap_or_else(|_| crate::json::Value::Null.into()),
             args: args.as_ref(),
             opaque: Some(body).filter(|body| args.is_none() && !body.is_empty()),
+            is_form: held.is_form(),
             body,
             intent: held.intent.as_deref(),
         };
+        // The policy's own patterns went with it, so nothing could be masked as it asked.
+        if policy.is_none() {
+            let bare = What {
+                query: &crate::json::Value::Null.into(),
+                args: None,
+                opaque: None,
+                is_form: false,
+                intent: None,
+                ..what
+            };
+            return Self::render(&Who { session: None, ..who }, &bare, Some(detector), keys);
+        }
         Self::render(&who, &what, Some(detector), keys)
     }
 
@@ -270,12 +286,18 @@ impl Subject {
             &mut out,
         );
         member("args", what.args.map(|args| masked.json(args)), &mut out);
+        member("form", what.is_form.then_some(true), &mut out);
         member(
             "body",
             what.opaque.map(|body| masked.text("", &String::from_utf8_lossy(body)).into_owned()),
             &mut out,
         );
-        member("masked", masked.hid_something().then_some(true), &mut out);
+        // What was cut may have held the data.
+        member(
+            "masked",
+            (masked.hid_something() || detector.is_some() && masked.was_cut()).then_some(true),
+            &mut out,
+        );
         if masked.was_cut() {
             // Keyed, so that it cannot be used to guess what was masked.
             let digest =

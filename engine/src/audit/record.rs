@@ -57,6 +57,8 @@ pub struct RecordedCall<'a> {
     pub intent: Option<Text<'a>>,
     pub query: Option<&'a RawValue>,
     pub args: Option<&'a RawValue>,
+    #[serde(default)]
+    pub form: bool,
     pub body: Option<Text<'a>>,
     pub cut: Option<IgnoredAny>,
     #[serde(default)]

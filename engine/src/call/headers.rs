@@ -23,17 +23,33 @@ fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
-/// Whether a request header is the gateway's to set or read, or would let the upstream route the
-/// request somewhere other than what was judged.
-fn stays_at_the_gateway(name: &str) -> bool {
+/// Whether a request header would let the upstream route the request somewhere other than what was judged.
+pub fn reroutes(name: &str) -> bool {
     matches!(
         name,
-        "host" | "authorization" | "x-api-key" | "agent-key" | "agent-intent" | "agent-session" | "agent-task"
-            | "toolgate-policy" | "content-length" | "accept-encoding" | "expect" | "forwarded" | "x-real-ip"
-            | "x-http-method-override" | "x-http-method" | "x-method-override" | "x-original-url"
+        "host" | "forwarded" | "x-http-method-override" | "x-http-method" | "x-method-override" | "x-original-url"
             | "x-original-uri" | "x-original-method" | "x-rewrite-url" | "x-host" | "proxy"
     ) || name.starts_with("x-forwarded-")
         // CGI-style servers read `_` as `-`.
+        || name.contains('_') && reroutes(&name.replace('_', "-"))
+}
+
+/// Whether it does that, or is the gateway's to set or read.
+fn stays_at_the_gateway(name: &str) -> bool {
+    matches!(
+        name,
+        "authorization"
+            | "x-api-key"
+            | "agent-key"
+            | "agent-intent"
+            | "agent-session"
+            | "agent-task"
+            | "toolgate-policy"
+            | "content-length"
+            | "accept-encoding"
+            | "expect"
+            | "x-real-ip"
+    ) || reroutes(name)
         || name.contains('_') && stays_at_the_gateway(&name.replace('_', "-"))
 }
 

@@ -102,6 +102,11 @@ fn read<'a>(message: &'a Json<'a>) -> Result<(&'a str, Target<'a>), Refusal> {
         _ => return Err(Refusal::malformed("a JSON-RPC message is an object")),
     }
     refuse_lookalikes(message, &["jsonrpc", "id", "method", "params", "result", "error"])?;
+    if message.get("_method").is_some() {
+        return Err(Refusal::malformed(
+            "`_method` is no part of JSON-RPC, and some servers take it for the HTTP method",
+        ));
+    }
     if message.get("id").is_some_and(|id| !matches!(id.value, Value::String(_) | Value::Number | Value::Null))
     {
         return Err(Refusal::malformed("`id` must be a string or a number"));

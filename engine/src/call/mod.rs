@@ -150,6 +150,9 @@ impl<'a> Call<'a> {
         match self.path().map(|_| self.method) {
             Some("GET" | "HEAD" | "OPTIONS") => Tier::Read,
             Some("DELETE") => Tier::Destructive,
+            None if matches!(self.target, Target::Mcp(mcp::Feature::Resource | mcp::Feature::Prompt, _)) => {
+                Tier::Read
+            }
             _ => Tier::Write,
         }
     }

@@ -23,6 +23,9 @@ pub const MOST_TOKENS: usize = 4096;
 /// How long an idle conversation is remembered.
 pub const KEPT: Duration = Duration::from_secs(24 * 3600);
 
+/// Stands for the tokens of a result that was read before any policy was `Targeted`.
+const UNTRACED: u64 = 0;
+
 /// How something appeared. Within one result the last of these wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Seen {
@@ -102,10 +105,11 @@ impl Cause {
 /// Why a call of this tier is held, if it is.
 pub fn check(flow: Flow, tier: Tier, probe: &Probe, memory: &Memory) -> Option<Cause> {
     let writes = tier != Tier::Read;
+    let is_partial = memory.is_partial || memory.origins.contains_key(&UNTRACED);
     match flow {
         Flow::None => None,
         // A fetch is held too, or flooding the record would open a way out.
-        _ if memory.is_partial && (writes || flow == Flow::Targeted && probe.fetches()) => Some(Cause {
+        _ if is_partial && (writes || flow == Flow::Targeted && probe.fetches()) => Some(Cause {
             source: None,
             before: "the record of what this conversation has read overflowed or was lost".into(),
             after: "",

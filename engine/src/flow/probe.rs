@@ -107,6 +107,9 @@ fn gather<'a>(json: &'a Json, key: &'a str, words: &[String], leaves: &mut Vec<L
             items.iter().take(MOST_TOKENS + 1).for_each(|item| gather(item, key, words, leaves))
         }
         Value::Object(members) => members.iter().take(MOST_TOKENS + 1).for_each(|(key, value)| {
+            if key.contains('@') || key.contains("://") {
+                leaves.push(Leaf { key, words: words.to_vec(), value: key.as_bytes().into() });
+            }
             // Deep nesting must not multiply them.
             let above = words.get(words.len().saturating_sub(8)..).unwrap_or_default();
             gather(value, key, &[above, &name_words(key)].concat(), leaves)
@@ -127,7 +130,9 @@ fn leaves<'a>(call: &'a Call) -> Vec<Leaf<'a>> {
     leaves.extend(
         segments.map(|segment| leaf("path", "id", Path::decode(segment).into_owned().into_bytes().into())),
     );
-    leaves.extend(matches!(call.payload, Payload::Opaque).then(|| leaf("body", "body", call.body.into())));
+    // Any address in a body that cannot be taken apart may be its recipient.
+    let opaque = || Leaf { key: "body", words: vec!["to".into(), "body".into()], value: call.body.into() };
+    leaves.extend(matches!(call.payload, Payload::Opaque).then(opaque));
     let resource = call.name().filter(|_| call.method.starts_with("resources/"));
     leaves.extend(resource.map(|uri| leaf("uri", "url", uri.as_bytes().into())));
     leaves
@@ -155,7 +160,14 @@ impl Probe {
             });
         for leaf in &leaves {
             let value = leaf.value.to_ascii_lowercase();
-            let (is_target, is_url) = (leaf.is_named(&TARGETS), leaf.is_named(&["url"]));
+            let is_target = leaf.is_named(&TARGETS);
+            let is_url = leaf.is_named(&["url", "urls", "uri", "link", "href"])
+                || value.starts_with(b"http://")
+                || value.starts_with(b"https://");
+            // All of the value is sent, also what follows a character that ends a word.
+            let whole_link = std::cell::LazyCell::new(|| {
+                Token::Link.of(Address::link_of(&value).as_ref().map_or(&value, String::as_bytes), keys)
+            });
             let is_content = !is_target && (value.contains(&b'\n') || is_prose(&leaf.value));
             let is_one_word = !value.contains(&b' ');
             for address in Address::all_in(&value).take(MOST_TOKENS + 1) {
@@ -164,11 +176,11 @@ impl Probe {
                 probe.own.extend(hosts.first());
                 probe.visited.extend(link.filter(|_| is_one_word).map(|_| Token::Visited.of(name, keys)));
                 let sign = match (tier, link) {
-                    (Tier::Read, Some(link)) if is_one_word || is_url => {
+                    (Tier::Read, Some(_)) if is_one_word || is_url => {
                         let has_scheme = memchr::memmem::find(&value, b"://").is_some();
                         Sign::Fetch {
                             hosts,
-                            link,
+                            link: *whole_link,
                             is_url: is_url || has_scheme,
                             has_payload: has_payload && is_url,
                         }
@@ -177,7 +189,7 @@ impl Probe {
                     (_, Some(_)) if is_content && !edits_a_file => {
                         Sign::Link { hosts, visited: Token::Visited.of(name, keys) }
                     }
-                    _ if is_content => continue,
+                    _ if is_content && (edits_a_file || leaf.is_named(&CONTENTS)) => continue,
                     _ => Sign::Address {
                         hosts,
                         link: link.filter(|_| is_target && address.link.as_ref() != Some(&address.name)),
@@ -227,7 +239,7 @@ impl Probe {
             Sign::Address { hosts, link } => [hosts, link.as_slice()].concat(),
             Sign::Object(digest, _) | Sign::Deed(digest) => vec![*digest],
         };
-        self.signs.iter().flat_map(of).collect()
+        self.signs.iter().flat_map(of).chain([super::UNTRACED]).collect()
     }
 
     /// Whether the call follows a link.

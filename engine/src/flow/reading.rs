@@ -8,7 +8,7 @@ use crate::json::{DEFAULT_DEPTH, Json, Value};
 use crate::keys::Keyring;
 
 /// How many identifiers and quotations of one result are kept. Addresses are never dropped.
-const MOST_OBJECTS: usize = 12;
+const MOST_OBJECTS: usize = 24;
 /// How many words of a task are also kept in twos and threes, so that a name needs no quotes.
 const PHRASED_WORDS: usize = 128;
 
@@ -61,6 +61,9 @@ impl Reading {
         let mut each = |value: &[u8], is_text: bool| {
             // Only these can make an address, and only addresses count in a field.
             if is_text || value.len() >= 15 || value.contains(&b'.') {
+                let is_disguised =
+                    is_text && (!value.is_ascii() || memchr::memmem::find(value, b"&#").is_some());
+                let value = if is_disguised { crate::scan::revealed(value) } else { value.into() };
                 lower.clear();
                 lower.extend(value.iter().map(u8::to_ascii_lowercase));
                 self.add_value(&lower, is_text, is_trusted, keys);
@@ -73,18 +76,39 @@ impl Reading {
     }
 
     fn add_value(&mut self, value: &[u8], is_text: bool, is_trusted: bool, keys: &Keyring) {
-        let mut objects = Objects::default();
+        let (mut objects, mut linked) = (Objects::default(), 0);
+        // `Forward to ann@example.com` is too short for prose. `Ann Lee <ann@example.com>` is a field.
+        let is_order = std::cell::LazyCell::new(|| {
+            memchr::memchr_iter(b' ', value.trim_ascii()).nth(1).is_some()
+                && memchr::memchr2(b'<', b',', value).is_none()
+        });
         for word in words(value) {
             if let Some(Address { name, link }) = Address::at(value, &word) {
-                let seen = match (is_trusted, is_text) {
+                let is_spaced_account = link.is_none() && !name.contains('@');
+                let seen = match (is_trusted, is_text || !is_spaced_account && *is_order) {
                     (true, _) => Seen::Own,
                     (_, true) => Seen::Text,
                     _ => Seen::Field,
                 };
                 self.add(Token::Thing.of(name.as_bytes(), keys), seen);
-                link.filter(|_| seen == Seen::Text)
-                    .iter()
-                    .for_each(|link| self.add(Token::Link.of(link.as_bytes(), keys), seen));
+                if let Some(link) = link.filter(|_| seen == Seen::Text) {
+                    self.add(Token::Link.of(link.as_bytes(), keys), seen);
+                    // A link such as `/wiki/A_(b)` goes on past its first word.
+                    let rest = value
+                        .get(word.span.start..)
+                        .filter(|_| word.span.start >= linked)
+                        .unwrap_or_default();
+                    let whole = rest
+                        .split(|byte| byte.is_ascii_whitespace() || b"\"'<>".contains(byte))
+                        .next()
+                        .unwrap_or_default();
+                    linked = linked.max(word.span.start + whole.len());
+                    if let Some(link) =
+                        (whole.len() > word.text.len() + 1).then(|| Address::link_of(whole)).flatten()
+                    {
+                        self.add(Token::Link.of(link.as_bytes(), keys), seen);
+                    }
+                }
             }
             if is_text && !is_trusted {
                 objects.step(value, &word, &mut |token, text, seen| {
@@ -97,6 +121,11 @@ impl Reading {
                 });
             }
         }
+    }
+
+    /// Notes a result without looking into it, which is all that `Strict` needs.
+    pub fn skip_result(&mut self) {
+        self.add(super::UNTRACED, Seen::Text);
     }
 
     /// An echo of the call's own words is no source, and a host that it named is one that the agent has been to.

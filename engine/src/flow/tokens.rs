@@ -163,7 +163,9 @@ impl Address {
         }
         let is_known = || {
             LONG_ENDINGS.contains(&ending)
-                || ending.len() == 2 && is_letters(ending) && !FILE_ENDINGS.contains(&ending)
+                || (ending.len() == 2 || path.len() > 1)
+                    && is_letters(ending)
+                    && !FILE_ENDINGS.contains(&ending)
         };
         if !name.is_empty()
             && (has_scheme
@@ -179,10 +181,15 @@ impl Address {
         let digits = || account.bytes().filter(u8::is_ascii_digit).count();
         let is_iban = (15..=34).contains(&account.len())
             && account.get(..4).is_some_and(|start| starts_an_iban(start.as_bytes()))
-            && digits() * 4 >= account.len() * 3;
+            && digits() * 2 >= account.len();
         let is_wallet = account.len() == 42 && account.starts_with("0x");
         ((is_iban || is_wallet) && account.bytes().all(|byte| byte.is_ascii_alphanumeric()))
             .then(|| Self { name: account.into(), link: None })
+    }
+
+    /// All of `text` as one link.
+    pub fn link_of(text: &[u8]) -> Option<String> {
+        Self::parse(trim_end(text, b".,;:?/-_"))?.link
     }
 
     /// The address that a word of `text` is, or starts.

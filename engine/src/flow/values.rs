@@ -69,7 +69,7 @@ impl<'t> Cursor<'t> {
         let rest = self.rest();
         let (label, after) = rest.split_at(rest.iter().position(|byte| b":\n\"'{[".contains(byte))?);
         let is_label =
-            matches!(after, [b':', b' ' | b'\n' | b'\r', ..]) && memchr::memchr_iter(b' ', label).count() < 3;
+            matches!(after, [b':', b' ' | b'\n' | b'\r', ..]) && memchr::memchr_iter(b' ', label).count() < 2;
         is_label.then(|| self.at += label.len() + 1).map(|()| label)
     }
 

@@ -112,6 +112,13 @@ impl GatewayConfig {
                 compiled.filter(|new| missing.0.iter().all(|old| old.field != new.field)).collect();
             missing.0.extend(fresh);
         }
+        // It is published as one Secret.
+        if serde_json::to_vec(&config).is_ok_and(|published| published.len() > 1 << 20) {
+            missing.0.push(Problem {
+                field: "spec".into(),
+                message: "with its Secrets the policy is larger than 1 MiB; split it".into(),
+            });
+        }
         if missing.0.is_empty() { Ok(config) } else { Err(missing.0) }
     }
 

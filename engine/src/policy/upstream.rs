@@ -136,6 +136,9 @@ pub fn endpoint(text: &str) -> Result<(Url, Uri), String> {
     if !url.username().is_empty() || url.password().is_some() {
         return Err("the URL holds a credential; put it in a Secret and name that instead".into());
     }
+    if url.query_pairs().any(|(key, _)| key.eq_ignore_ascii_case("_method")) {
+        return Err("`_method` changes a request's method, which rules would not see; remove it".into());
+    }
     let address = match url.host() {
         Some(Host::Ipv4(address)) => Some(address.into()),
         Some(Host::Ipv6(address)) => Some(address.into()),
@@ -204,10 +207,14 @@ fn credential(
                     .rsplit_once([' ', '='])
                     .map(|(_, token)| token.trim_matches('"').to_owned()),
             );
-            let name = header
-                .name
-                .parse()
-                .map_err(|_| "this is not a header name; write one such as `X-API-Key`".into());
+            let name = match header.name.parse::<http::HeaderName>() {
+                Err(_) => Err("this is not a header name; write one such as `X-API-Key`".into()),
+                Ok(name) if crate::call::headers::reroutes(name.as_str()) => {
+                    Err("this header changes where a request goes, which rules would not see; use another"
+                        .into())
+                }
+                Ok(name) => Ok(name),
+            };
             (problems.keep("upstream.auth.header.name", name)?, value.to_owned())
         }
         (None, None, None, Some(client)) => {

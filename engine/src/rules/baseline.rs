@@ -111,6 +111,17 @@ fn restrict<'b>(
     matched.extend(terms.matched);
 }
 
+/// In any encoding, and with any escapes.
+fn may_be_json_rpc(body: &[u8]) -> bool {
+    let text = || body.iter().copied().filter(|byte| *byte > b' ' && byte.is_ascii());
+    matches!(text().next(), Some(b'{' | b'[')) && {
+        let text: Vec<_> = text().collect();
+        [b"jsonrpc".as_slice(), b"tools/call", b"\\u006", b"\\u007"]
+            .iter()
+            .any(|sign| memchr::memmem::find(&text, sign).is_some())
+    }
+}
+
 /// The MCP call in an HTTP body, if it holds one.
 fn as_mcp<'a>(call: &'a Call) -> Option<Result<Call<'a>, Refusal>> {
     let asks_for_work = |message: &Json| {
@@ -122,10 +133,7 @@ fn as_mcp<'a>(call: &'a Call) -> Option<Result<Call<'a>, Refusal>> {
             Some(Call::mcp(Some(json), call.headers, call.body))
         }
         // JSON that cannot be read in one way only, such as with a repeated key.
-        Payload::Opaque
-            if call.body.trim_ascii_start().starts_with(b"{")
-                && memchr::memmem::find(call.body, b"jsonrpc").is_some() =>
-        {
+        Payload::Opaque if may_be_json_rpc(call.body) => {
             Some(Err(Refusal::malformed("the body looks like JSON-RPC, and a baseline cannot read it")))
         }
         _ => None,
@@ -176,6 +184,12 @@ mod tests {
             (
                 root,
                 Request::http("POST /mcp", &format!("[{drop}]")).header("content-type", "application/json"),
+                "POST",
+                "malformed",
+            ),
+            (
+                root,
+                Request::http("POST /mcp", &format!("\u{feff}{drop}")).header("content-type", "text/plain"),
                 "POST",
                 "malformed",
             ),

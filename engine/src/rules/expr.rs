@@ -20,6 +20,8 @@ use crate::policy::Caller;
 
 /// Bounds the work of one evaluation, however an expression nests its loops.
 const MAX_ITERATIONS: u64 = 200_000;
+/// A call's values times its bytes, for a loop whose every step may read all of it.
+const MAX_QUADRATIC_COST: usize = 1 << 26;
 const MAX_LENGTH: usize = 8192;
 const MOST_PATTERNS: usize = 128;
 
@@ -131,6 +133,13 @@ impl<'a> Scope<'a> {
                 expression,
                 "the body is not plainly JSON or a form; check its Content-Type",
             ));
+        }
+        if expression.reads.is_quadratic {
+            let parts = [self.call.body, self.call.raw_query.as_bytes()];
+            let values: usize = parts.iter().map(|part| memchr::memchr2_iter(b',', b'&', part).count()).sum();
+            if values.saturating_mul(parts.iter().map(|part| part.len()).sum()) > MAX_QUADRATIC_COST {
+                return Err(unanswered(expression, "it takes too many steps on a call of this size"));
+            }
         }
         expression.reads.refuse_ambiguity(self.call).map_err(|cause| unanswered(expression, &cause))?;
         for variable in &expression.reads.variables {

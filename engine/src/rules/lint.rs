@@ -266,7 +266,7 @@ mod tests {
             ("{name: a, paths: ['/a/**']}, {name: no, paths: ['/a/*'], allow: false}", ""),
             ("{name: a, paths: [/a]}, {name: no, methods: [DELETE], allow: false}", ""),
             (
-                "{name: a, methods: [delete], paths: [/a/*]}, {name: no, methods: [DELETE], allow: false}",
+                "{name: a, methods: [delete], paths: ['/a/*']}, {name: no, methods: [DELETE], allow: false}",
                 "`no` denies all",
             ),
             (

@@ -78,6 +78,10 @@ pub struct Reads {
     unguarded: Vec<Trail>,
     guarded: Vec<Trail>,
     depth: usize,
+    /// How often a variable has been named so far.
+    mentions: usize,
+    /// Whether a loop goes through part of the call again at each step.
+    pub is_quadratic: bool,
 }
 
 /// The loop variables in force, and where their values come from.
@@ -109,7 +113,27 @@ impl Reads {
                 if select.test { &mut self.guarded } else { &mut self.unguarded }.extend(trails.clone());
                 Ok(if select.test { Vec::new() } else { trails })
             }
-            Expr::Call(call) => self.call(call, locals),
+            Expr::Call(call) => {
+                let (before, made) = (self.mentions, self.call(call, locals));
+                let is_linear = [
+                    operators::IN,
+                    "contains",
+                    "matches",
+                    "indexOf",
+                    "lastIndexOf",
+                    "intersects",
+                    "equivalent",
+                    "split",
+                    "join",
+                    "replace",
+                    "lowerAscii",
+                    "upperAscii",
+                ];
+                self.is_quadratic |= !locals.is_empty()
+                    && self.mentions > before
+                    && is_linear.contains(&call.func_name.as_str());
+                made
+            }
             Expr::Comprehension(each) => {
                 let range = self.walk(&each.iter_range, locals)?;
                 let (items, outer) = (self.step(range, Step::Each)?, locals.len());
@@ -147,6 +171,7 @@ impl Reads {
                 )),
             };
         };
+        self.mentions += usize::from(matches!(root, Variable::Args | Variable::Query));
         if !self.variables.contains(&root) {
             self.variables.push(root);
         }
@@ -300,15 +325,18 @@ impl Reads {
 fn is_lacking(json: &Json, steps: &[Step], gaps: Gaps, counts_value: bool) -> bool {
     let mut children = json.items().iter().chain(json.members().iter().map(|(_, value)| value));
     let is_container = matches!(json.value, Value::Array(_) | Value::Object(_));
+    let may_lack_keys = || gaps.cut || json.members().iter().any(|(key, _)| gaps.hide(key));
     match steps.split_first() {
-        Some((Step::Key(key), rest)) => {
-            json.get(key).map_or(gaps.cut, |value| is_lacking(value, rest, gaps, counts_value))
-        }
+        Some((Step::Key(key), rest)) => match json.get(key) {
+            Some(value) => is_lacking(value, rest, gaps, counts_value),
+            // `'a' in list` comes here too.
+            None => may_lack_keys() || json.items().iter().any(|item| is_lacking(item, &[], gaps, true)),
+        },
         Some((Step::Each, rest)) => {
-            gaps.cut || children.any(|child| is_lacking(child, rest, gaps, counts_value))
+            may_lack_keys() || children.any(|child| is_lacking(child, rest, gaps, counts_value))
         }
         _ if !counts_value => false,
-        _ if is_container => gaps.cut || children.any(|child| is_lacking(child, &[], gaps, true)),
+        _ if is_container => may_lack_keys() || children.any(|child| is_lacking(child, &[], gaps, true)),
         _ => json.as_str().is_some_and(|text| gaps.hide(text)),
     }
 }

@@ -135,7 +135,7 @@ fn expressions_see_every_variable_and_the_string_functions() {
 
 #[test]
 fn rules_with_when_in_shadow_or_for_other_agents_admit_nothing() {
-    for rule in ["when: 'true'", "mode: Shadow", "agents: [other]"] {
+    for rule in ["when: 'true', tier: Read", "mode: Shadow, requireApproval: true", "agents: [other]"] {
         let policy = policy(&format!("rules: [{{name: r, tools: [t], {rule}}}]"));
         assert_eq!(judge(&policy, &Request::tool("t", "{}")), "no_rule:", "{rule}");
     }

@@ -118,7 +118,9 @@ impl Visit {
 
     /// Notes the policy that the call is made under.
     fn take(&self, route: Route) -> Result<Route, Refusal> {
-        self.room().map_or(Ok(()), |room| room.assign(&route.service.share))?;
+        self.room()
+            .zip(route.service.shares.get(&route.agent.id))
+            .map_or(Ok(()), |(room, shares)| room.assign(shares))?;
         Ok(self.route.get_or_init(|| route).clone())
     }
 

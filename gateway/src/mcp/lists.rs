@@ -1,12 +1,15 @@
 //! Showing an agent only what it may use. An entry that stays is not changed by a byte, unless its
 //! pinned definition stands in for it.
 
+use std::collections::BTreeMap;
+
 use serde_json::value::RawValue;
 use toolgate_engine::call::mcp::Feature;
 use toolgate_engine::json::splice;
 use toolgate_engine::pins::Page;
 use toolgate_engine::rules::{Listing, baseline, listing};
 use toolgate_engine::scan::ingress::{Checks, Inspection, Mark};
+use toolgate_engine::text::fold_case;
 use toolgate_engine::verdict::{Ran, Reason, Refusal};
 
 use super::message::Names;
@@ -14,6 +17,22 @@ use super::{Exchange, Message, pins, tasks};
 use crate::Gateway;
 use crate::catalog::Route;
 use crate::metrics::Check;
+
+fn looks_like_json(body: &[u8]) -> bool {
+    matches!(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii_start(), [b'{' | b'[', ..])
+}
+
+/// Go's clients would read `Tools` as the list, and we would not.
+fn has_other_spelling(body: &[u8]) -> bool {
+    let members = |object| serde_json::from_slice::<BTreeMap<String, &RawValue>>(object).unwrap_or_default();
+    let outer = members(body);
+    let inner = outer.get("result").map(|result| members(result.get().as_bytes())).unwrap_or_default();
+    let names = ["result", "tools", "prompts", "resources", "resourceTemplates", "tasks"];
+    outer
+        .keys()
+        .chain(inner.keys())
+        .any(|key| names.iter().any(|name| key != name && fold_case(key) == fold_case(name)))
+}
 
 /// Filters and scans a list, or answers nothing if the message is not one.
 pub async fn filter<'m>(
@@ -30,7 +49,7 @@ pub async fn filter<'m>(
             .failed(Check::Result, "the list cannot be read, so it cannot be filtered")
             .ran(Ran::Yes)
     };
-    if message.is_none() && exchange.lists && memchr::memmem::find(body, br#""result""#).is_some() {
+    if message.map_or_else(|| looks_like_json(body), |_| has_other_spelling(body)) {
         return Err(unreadable());
     }
     let Some(result) = message.and_then(|message| message.result.as_ref()) else { return Ok(None) };
@@ -50,7 +69,9 @@ pub async fn filter<'m>(
             Some(Feature::Tool) => {
                 let page = Page {
                     tools: entries.iter().filter_map(named).collect(),
-                    is_last: result.next_cursor.is_none(),
+                    is_first: exchange.lists && !exchange.has_cursor,
+                    is_last: result.next_cursor.is_none_or(|cursor| cursor.get() == r#""""#),
+                    at: gateway.now(),
                 };
                 Some(pins::observe(gateway, route, &page).await?)
             }

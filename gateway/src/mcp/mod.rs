@@ -38,6 +38,7 @@ pub struct Exchange {
     pub listens: bool,
     /// Whether the reply must be a list, and whether it may hold one, as a resumed stream may.
     lists: bool,
+    has_cursor: bool,
     pub may_list: bool,
     /// Whether the reply may bring what a call came to, though the request is not that call.
     pub brings_results: bool,
@@ -63,6 +64,8 @@ impl Exchange {
             modern: message.is_some_and(is_modern),
             listens: is_get || method == Some("subscriptions/listen"),
             lists,
+            has_cursor: lists
+                && message.and_then(|message| message.get("params")?.str_at("cursor")).is_some(),
             may_list: lists || is_get,
             brings_results: is_get
                 || method

@@ -74,6 +74,8 @@ pub async fn observe(gateway: &Gateway, route: &Route, page: &Page<'_>) -> Resul
     let after = |known: Option<&Pins>| Pins::after(known, policy, page, under_review, is_poisoned);
     let known = gateway.pins.of(policy);
     let expected = after(known.as_deref());
+    // Some clients never ask for the last page.
+    let is_complete = page.is_last || known.as_ref().is_some_and(|known| known.have_seen_change_in(page));
     let pins = match known {
         Some(known) if *known == expected => known,
         None if expected.is_empty() => Arc::new(expected),
@@ -98,7 +100,7 @@ pub async fn observe(gateway: &Gateway, route: &Route, page: &Page<'_>) -> Resul
             }
         }
     };
-    let asks = page.is_last && !under_review && !policy.shadow;
+    let asks = is_complete && !under_review && !policy.shadow;
     if let Some(request) = asks.then(|| pins.request(policy, &route.caller, &gateway.keys, now)).flatten()
         && gateway.approvals.known(&key(&request)).is_none()
     {

@@ -171,6 +171,8 @@ pub async fn note(ledger: &mut Ledger, body: &bytes::Bytes, is_trusted: bool) {
         })
         .await;
         reading.credit(&trail.probe);
+    } else if !is_trusted {
+        reading.skip_result();
     }
     (trail.reading, trail.has_read) = (reading, true);
 }

@@ -163,11 +163,9 @@ async fn decoded(
     }
     let (limit, policy) = (ledger.gateway.limits.result_bytes, ledger.route.service.policy.clone());
     let (headers, raw, room) = (head.headers.clone(), raw.clone(), ledger.room_for_result().cloned());
-    match body::work_on(raw.len().saturating_mul(100), move || {
-        body::decode(&headers, &raw, limit, room.as_deref())
-    })
-    .await
-    {
+    // Only gzip bounds what a few bytes can become.
+    let work = if raw.starts_with(b"\x1f\x8b") { raw.len().saturating_mul(100) } else { body::HEAVY };
+    match body::work_on(work, move || body::decode(&headers, &raw, limit, room.as_deref())).await {
         Ok(plain) => {
             head.headers.remove(CONTENT_ENCODING);
             head.headers.remove(CONTENT_LENGTH);

@@ -150,9 +150,10 @@ impl Ledger {
         self.claimed || self.key.is_some()
     }
 
-    /// Where the result counts, unless it must not be shed.
+    /// Where the result counts. One that is to be stored is shed last.
     pub(super) fn room_for_result(&self) -> Option<&Arc<Room>> {
-        self.room.as_ref().filter(|_| !self.keeps_result())
+        self.room.iter().filter(|_| self.keeps_result()).for_each(|room| room.insist());
+        self.room.as_ref()
     }
 
     /// Whether an MCP client has cancelled this request, on any replica.

@@ -77,6 +77,11 @@ impl From<Refusal> for End {
     }
 }
 
+/// An event counts against the budget until the agent has read it, even after the call has ended.
+fn counted(room: Option<std::sync::Arc<crate::capacity::Room>>, event: Bytes) -> Bytes {
+    room.iter().fold(event, |event, room| room.keep_for(event))
+}
+
 pub(super) fn relay(
     head: &Head,
     source: Received,
@@ -111,7 +116,7 @@ impl Relay {
         let Err(end) = self.pump(&mut source, &mut ledger).await;
         ledger.outcome.timings.upstream_us = self.sent.elapsed().as_micros() as u64;
         ledger.hung_up = self.agent.is_closed();
-        let exchange = ledger.mcp.clone();
+        let (exchange, room) = (ledger.mcp.clone(), ledger.room.clone());
         let (answer, last_event, id) = match end {
             End::AgentLeft => return ledger.abandon(),
             End::Answered(answer, event) => (answer, Some(event), None),
@@ -139,7 +144,7 @@ impl Relay {
             ),
         };
         if let Some(event) = last_event {
-            let _ = self.agent.send_timeout(event, READING_TIME).await;
+            let _ = self.agent.send_timeout(counted(room, event), READING_TIME).await;
         }
         drop(self);
         // The server ends the stream after its answer; reading that end keeps the connection for reuse.
@@ -172,7 +177,7 @@ impl Relay {
                 // The agent may have yet to take the last few.
                 self.unread_sizes.rotate_left(1);
                 let [.., oldest] = &mut self.unread_sizes;
-                room.iter().for_each(|room| room.shrink(*oldest));
+                room.iter().filter(|_| !ledger.keeps_result()).for_each(|room| room.shrink(*oldest));
                 *oldest = size;
             }
         }
@@ -246,7 +251,7 @@ impl Relay {
         match ledger
             .gateway
             .out_of_time
-            .run_until_cancelled(self.agent.send_timeout(event, READING_TIME))
+            .run_until_cancelled(self.agent.send_timeout(counted(ledger.room.clone(), event), READING_TIME))
             .await
         {
             None => Err(upstream::stopped().into()),

@@ -102,7 +102,7 @@ impl Gateway {
             metrics,
             models: Models::new(options.defaults.clone()),
             pools: Default::default(),
-            capacity: Capacity::new(limits.buffered_bytes),
+            capacity: Capacity::new(limits.buffered_bytes, limits.connections),
             pins: Pinned::follow(shelf).await?,
             suspensions: Default::default(),
             news: Default::default(),

@@ -107,6 +107,16 @@ impl Redis {
         Ok((answer, more))
     }
 
+    /// What changes when the server restarts or a replica takes over, either of which may lose the last writes.
+    /// It is empty where the server will not say.
+    pub async fn incarnation(&self) -> String {
+        let info = redis::cmd("INFO")
+            .arg("server")
+            .query_async::<redis::InfoDict>(&mut self.connection.clone())
+            .await;
+        info.ok().and_then(|info| info.get("run_id")).unwrap_or_default()
+    }
+
     fn unsealed(&self, label: &str) -> Option<String> {
         String::from_utf8(self.keys.open(label, LABEL_CONTEXT)?).ok()
     }

@@ -15,7 +15,7 @@ use toolgate_control::disk;
 use toolgate_engine::flow::KEPT;
 use toolgate_engine::keys::Digest;
 
-use super::{Error, Shared, Store};
+use super::{Error, Redis, Shared, Store};
 
 /// Past this many conversations in a day, an agent's further ones cannot be told from lost ones.
 const MOST_FOR_AN_AGENT: usize = 200_000;
@@ -43,6 +43,7 @@ struct State {
     /// The mark that was last seen in Redis, and when it last changed.
     mark: Option<String>,
     changed: Option<Instant>,
+    is_mark_unsaved: bool,
 }
 
 fn now() -> u32 {
@@ -70,6 +71,8 @@ impl Witness {
         {
             state.known.entry(agent).or_default().insert(record, noted);
         }
+        state.mark =
+            disk::read(&path.with_extension("mark"))?.map(|mark| String::from_utf8_lossy(&mark).into_owned());
         let witness = Self { path, state: Mutex::new(state) };
         witness.tidy()?;
         Ok(witness)
@@ -129,13 +132,18 @@ impl Witness {
     }
 
     /// Compares the mark in Redis with the one seen before, and answers whether Redis has lost its data lately.
-    pub async fn look(&self, redis: &dyn Store, key: Digest) -> Result<bool, Error> {
+    pub async fn look(&self, redis: &Redis, key: Digest) -> Result<bool, Error> {
         let fresh = format!("{:016x}", rand::random::<u64>());
-        let mark = redis.swap(key, None, Some(&fresh), 365 * KEPT).await?.unwrap_or(fresh);
+        let (found, server) = tokio::try_join!(redis.swap(key, None, Some(&fresh), 365 * KEPT), async {
+            Ok(redis.incarnation().await)
+        })?;
+        let mark = format!("{FORMAT} {} {server}", found.unwrap_or(fresh));
         let mut state = self.state.lock();
-        if state.mark.replace(mark.clone()).is_some_and(|before| before != mark) {
+        let before = state.mark.replace(mark.clone());
+        state.is_mark_unsaved |= before.as_ref() != Some(&mark);
+        if before.is_some_and(|before| before != mark) {
             tracing::warn!(
-                "Redis has lost its data; the conversations that it held are now treated as under `flow: Strict`"
+                "Redis has restarted or lost its data; the conversations that it held are now treated as under `flow: Strict`"
             );
             let known: Vec<_> = state.known.values().flat_map(HashMap::keys).copied().collect();
             state.untold.extend(known);
@@ -150,6 +158,12 @@ impl Witness {
             store.distrust(records).await?;
             let mut state = self.state.lock();
             records.iter().for_each(|record| _ = state.untold.remove(record));
+        }
+        // Only now, or a restart in between would forget the loss.
+        let mut state = self.state.lock();
+        if let Some(mark) = state.mark.as_ref().filter(|_| state.is_mark_unsaved && state.untold.is_empty()) {
+            state.is_mark_unsaved =
+                disk::replace(&self.path.with_extension("mark"), mark.as_bytes()).is_err();
         }
         Ok(())
     }

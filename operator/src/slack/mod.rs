@@ -20,7 +20,7 @@ use toolgate_control::approvals::{Approvals, Error, Tracked};
 use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus, Phase, SlackMessage};
 use toolgate_engine::approval::lifecycle;
 use toolgate_engine::policy::GatewayConfig;
-use toolgate_engine::scan::{Credentials, Detector, egress};
+use toolgate_engine::scan::{Credentials, egress};
 
 /// How to reach Slack.
 #[derive(clap::Args)]
@@ -49,23 +49,29 @@ pub struct Settings {
     slack_api_url: String,
 }
 
-/// One policy's channel, and what to mask there.
-pub struct Channel {
+/// Where a policy's holds go, if anywhere, and what it masks.
+pub struct Audience {
+    slack: Option<toolgate_crds::Slack>,
+    egress: Arc<egress::Settings>,
+}
+
+impl Audience {
+    pub fn of(config: &GatewayConfig) -> Self {
+        Self {
+            slack: config.spec.approval.slack.clone(),
+            egress: egress::Settings::of(&config.spec.egress).into(),
+        }
+    }
+}
+
+/// A request's channel, which may be a baseline's, and what the policy of its call masks.
+struct Channel {
     spec: toolgate_crds::Slack,
-    egress: egress::Settings,
+    egress: Arc<egress::Settings>,
 }
 
 /// By policy, once the policies are known.
-pub type Channels = Option<HashMap<String, Arc<Channel>>>;
-
-impl Channel {
-    pub fn of(config: &GatewayConfig) -> Option<Self> {
-        Some(Self {
-            spec: config.spec.approval.slack.clone()?,
-            egress: egress::Settings::of(&config.spec.egress),
-        })
-    }
-}
+pub type Channels = Option<HashMap<String, Arc<Audience>>>;
 
 pub struct Slack {
     api: Api,
@@ -76,14 +82,22 @@ pub struct Slack {
 
 /// What a request needs in Slack.
 enum Chore {
-    Post(Arc<Channel>),
+    Post(Channel),
     /// Someone began to post, and never said how that went.
     GiveUp,
-    Update(Option<Arc<Channel>>),
+    Update(Option<Arc<egress::Settings>>),
 }
 
-fn channel_of(channels: &watch::Receiver<Channels>, request: &ApprovalRequest) -> Option<Arc<Channel>> {
-    channels.borrow().as_ref()?.get(&request.reviewing_policy()).cloned()
+fn channel_of(channels: &watch::Receiver<Channels>, request: &ApprovalRequest) -> Option<Channel> {
+    let spec = channels.borrow().as_ref()?.get(&request.reviewing_policy())?.slack.clone()?;
+    Some(Channel { spec, egress: egress_of(channels, request)? })
+}
+
+fn egress_of(
+    channels: &watch::Receiver<Channels>,
+    request: &ApprovalRequest,
+) -> Option<Arc<egress::Settings>> {
+    Some(channels.borrow().as_ref()?.get(&request.policy_key())?.egress.clone())
 }
 
 fn chore(tracked: &Tracked, channels: &watch::Receiver<Channels>) -> Option<Chore> {
@@ -96,7 +110,7 @@ fn chore(tracked: &Tracked, channels: &watch::Receiver<Channels>) -> Option<Chor
         (Some(SlackMessage { ts: Some(_), shows, .. }), phase)
             if *shows != phase && phase != Phase::Executing =>
         {
-            Some(Chore::Update(channel_of(channels, request)))
+            Some(Chore::Update(egress_of(channels, request)))
         }
         _ => None,
     }
@@ -140,10 +154,9 @@ impl Slack {
                 };
                 for last in std::mem::replace(&mut shown, approvals.select(is_open)) {
                     if approvals.known(&toolgate_control::approvals::key(&last.request)).is_none() {
-                        let (slack, channel) = (self.clone(), channel_of(&channels, &last.request));
-                        self.work.spawn(async move {
-                            slack.update(&last.request, channel.as_deref(), true).await
-                        });
+                        let (slack, egress) = (self.clone(), egress_of(&channels, &last.request));
+                        self.work
+                            .spawn(async move { slack.update(&last.request, egress.as_deref(), true).await });
                     }
                 }
                 // A failed chore is tried again at the next look.
@@ -158,9 +171,9 @@ impl Slack {
         let done = match chore {
             Chore::Post(channel) => self.post(&approvals, &channel, tracked).await,
             Chore::GiveUp => give_up(&approvals, tracked, "the operator stopped while it was posting").await,
-            Chore::Update(channel) => {
+            Chore::Update(egress) => {
                 let shows = lifecycle::settled(&tracked.request, Timestamp::now()).phase;
-                self.update(&tracked.request, channel.as_deref(), false).await;
+                self.update(&tracked.request, egress.as_deref(), false).await;
                 let note = |request: &ApprovalRequest| {
                     Some(with_message(request, SlackMessage { shows, ..lifecycle::stored(request).slack? }))
                 };
@@ -203,11 +216,15 @@ impl Slack {
     }
 
     /// A message that cannot be updated is left as it is: its buttons then only say what became of it.
-    async fn update(&self, request: &ApprovalRequest, channel: Option<&Channel>, is_deleted: bool) {
+    async fn update(&self, request: &ApprovalRequest, egress: Option<&egress::Settings>, is_deleted: bool) {
         let none = Credentials::default();
-        let detector = channel.map_or(Detector::default(), |channel| channel.egress.detector(&none));
+        let message = match egress {
+            Some(egress) => message::of(request, egress.detector(&none), is_deleted),
+            // Its patterns went with it, so the call can no longer be masked.
+            None => message::remark(&format!("Withdrawn: policy {} is gone.", request.policy_key())),
+        };
         if let Some(posted) = lifecycle::stored(request).slack {
-            let _ = self.api.update(&posted, message::of(request, detector, is_deleted)).await;
+            let _ = self.api.update(&posted, message).await;
         }
     }
 }

@@ -2,7 +2,11 @@
 
 mod approvals;
 mod calls;
+mod commands;
+mod crowds;
+mod load;
 mod scanners;
+mod soak;
 
 use std::time::{Duration, Instant};
 
@@ -39,12 +43,15 @@ fn header(first: &str) {
 #[tokio::main(flavor = "multi_thread")]
 async fn main() {
     let named: Vec<_> = std::env::args().skip(1).collect();
-    let all = ["scanners", "calls", "approvals"].map(String::from);
+    let all = ["scanners", "calls", "crowds", "commands", "approvals"].map(String::from);
     for name in if named.is_empty() { all.as_slice() } else { &named } {
         match name.as_str() {
             "scanners" => scanners::run(&[]),
             "calls" => calls::run().await,
+            "crowds" => crowds::run().await,
+            "commands" => commands::run().await,
             "approvals" => approvals::run().await,
+            "soak" => soak::run().await,
             file => match std::fs::read(file) {
                 Ok(text) => scanners::run(&[(file, text)]),
                 Err(error) => {

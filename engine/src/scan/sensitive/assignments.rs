@@ -275,7 +275,12 @@ fn fits(role: Role, value: &[u8], literal: bool) -> bool {
         return false;
     }
     match role {
-        Role::Password if !value.is_ascii() => has(u8::is_ascii_digit),
+        // Any binary file spells `pw=` somewhere.
+        Role::Password if !value.is_ascii() => {
+            let is_text = str::from_utf8(value).is_ok()
+                || value.iter().filter(|byte| !byte.is_ascii()).count() * 5 <= value.len();
+            is_text && has(u8::is_ascii_digit)
+        }
         Role::Password => {
             let symbol = has(|byte| b"!@#$%^*+?~".contains(byte));
             (has(u8::is_ascii_digit) || symbol) && has(u8::is_ascii_alphabetic)
