@@ -37,7 +37,7 @@ manifests *args:
     cargo build --workspace --example generate "$@"
     "${CARGO_TARGET_DIR:-target}/debug/examples/generate"
 
-# Benchmark a release build: `scanners`, `calls`, `crowds`, `commands`, `approvals`, or a file to scan; by default all
+# Benchmark a release build: `scanners`, `checks`, `calls`, `crowds`, `commands`, `approvals`, or a file to scan; by default all
 bench *args:
     cargo build --release --workspace --locked
     ulimit -n 16384; "${CARGO_TARGET_DIR:-target}/release/toolgate-bench" "$@"

@@ -47,3 +47,17 @@ pub fn main(command: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
         }
     }
 }
+
+/// Whether this program was started under this name.
+pub fn is_called(name: &str) -> bool {
+    let program = std::env::args_os().next().unwrap_or_default();
+    std::path::Path::new(&program).file_stem().is_some_and(|own| own == name)
+}
+
+/// Runs the `kubectl approve` plugin. Under the name `kubectl_complete-approve` it is its own shell completion.
+pub fn plugin() -> ExitCode {
+    match is_called("kubectl_complete-approve") {
+        true => main(approve::complete(std::env::args_os().skip(1).collect())),
+        false => main(<approve::Kubectl as clap::Parser>::parse().run()),
+    }
+}

@@ -14,6 +14,9 @@ use crate::capacity::Room;
 /// Work on more bytes than this would hold up the other calls of its thread.
 pub const HEAVY: usize = 512 << 10;
 
+/// A decoder's window takes up to 16 MiB that no budget counts, so few run at once.
+pub static DECODERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
+
 #[derive(Debug)]
 pub enum Error {
     TooLarge,

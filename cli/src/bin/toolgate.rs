@@ -36,6 +36,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // In the image the plugin is a link to this program, which holds nearly all of its code anyway.
+    if toolgate_cli::is_called("kubectl-approve") {
+        return toolgate_cli::plugin();
+    }
     let command = Command::parse();
     toolgate_cli::main(async {
         match command {

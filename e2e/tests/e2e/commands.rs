@@ -84,3 +84,11 @@ fn a_bad_start_names_its_cause_and_leaves_nothing_behind() {
     }
     assert!(!folder.path().join("data").exists());
 }
+
+#[test]
+fn under_the_plugins_name_toolgate_is_the_plugin() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = folder.path().join("kubectl-approve");
+    std::os::unix::fs::symlink(binary("toolgate"), &link).unwrap();
+    assert!(run(std::process::Command::new(link).arg("--help"), "").success().contains("--web"));
+}

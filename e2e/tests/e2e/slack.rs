@@ -57,7 +57,7 @@ fn policies(url: &str) -> String {
     let (upstream, approvers) =
         (format!("protocol: HTTP, url: '{url}'"), "approvers: {default: [UANY, UFIN], finance: [UFIN]}");
     policy("api", &upstream, &spec(&format!("slack: {{channel: C1, {approvers}}}")))
-        + &policy("brief", &upstream, &spec("timeout: 4s, slack: {channel: C2}"))
+        + &policy("brief", &upstream, &spec("timeout: 8s, slack: {channel: C2}"))
         + &policy("lost", &upstream, &spec("slack: {channel: C404}"))
 }
 
@@ -97,6 +97,9 @@ async fn listed_people_decide_with_a_click_and_the_message_follows_the_request()
     cluster.patch("approver", &action, json!({"decision": "Denied", "decidedBy": "approver"})).success();
     slack.message(1, "Denied by approver").await;
     gateway.call("POST /http/default/brief/a").await.action();
+    // Where the policy lists nobody, nobody may decide.
+    slack.click(&slack.message(2, "Approval needed").await, "UFIN", "approve").await;
+    until("a private word", async || slack.state().await["ephemerals"][1]["user"] == "UFIN").await;
     slack.message(2, "Expired").await;
 
     let state = slack.state().await;

@@ -261,13 +261,13 @@ mod tests {
     fn pointless_rules_and_unguarded_arguments_are_named_and_near_misses_are_not() {
         for (rules, expected) in [
             ("{name: a, tools: [x], agents: [bott]}", "did you mean `bot`?"),
-            ("{name: a, tools: ['read_*']}, {name: no, tools: ['*'], allow: false}", "`no` denies all"),
-            ("{name: a, tools: ['*']}, {name: no, tools: ['read_*'], allow: false}", ""),
-            ("{name: a, paths: ['/a/**']}, {name: no, paths: ['/a/*'], allow: false}", ""),
-            ("{name: a, paths: [/a]}, {name: no, methods: [DELETE], allow: false}", ""),
+            ("{name: a, tools: ['read_*']}, {name: never, tools: ['*'], allow: false}", "`never` denies all"),
+            ("{name: a, tools: ['*']}, {name: never, tools: ['read_*'], allow: false}", ""),
+            ("{name: a, paths: ['/a/**']}, {name: never, paths: ['/a/*'], allow: false}", ""),
+            ("{name: a, paths: [/a]}, {name: never, methods: [DELETE], allow: false}", ""),
             (
-                "{name: a, methods: [delete], paths: ['/a/*']}, {name: no, methods: [DELETE], allow: false}",
-                "`no` denies all",
+                "{name: a, methods: [delete], paths: ['/a/*']}, {name: never, methods: [DELETE], allow: false}",
+                "`never` denies all",
             ),
             (
                 "{name: a, methods: [GET]}, {name: b, methods: [POST], paths: [/a], when: 'true', requireApproval: true}",

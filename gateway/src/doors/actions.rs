@@ -115,7 +115,7 @@ pub(super) async fn execute(visit: &Visit, head: &Parts) -> Result<Response, Ref
 
     let (wire, method) =
         (Bytes::from(sealed.body), held.method.parse::<Method>().map_err(Refusal::malformed)?);
-    let plain = visit.decode(&sealed.headers, &wire)?;
+    let plain = visit.decode(&sealed.headers, &wire).await?;
     let call = Call::http(
         &held.method,
         held.path.as_deref().unwrap_or_default(),

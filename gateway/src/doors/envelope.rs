@@ -29,7 +29,7 @@ struct Envelope<'a> {
 pub(super) async fn serve(visit: &Visit, head: Parts, body: Incoming) -> Result<Response, Refusal> {
     let (agent, depth) = (visit.identify(&head.headers).await?, visit.gateway.limits.json_depth);
     let (remarks, bytes) =
-        (Remarks::of(&head.headers)?, visit.decode(&head.headers, &visit.read(body).await?)?);
+        (Remarks::of(&head.headers)?, visit.decode(&head.headers, &visit.read(body).await?).await?);
     let json = Json::parse(&bytes, depth).map_err(Refusal::malformed)?;
     let Envelope { target, method, headers, body, intent, idempotency_key } =
         Envelope::read(&json, &head.headers)?;
@@ -37,7 +37,7 @@ pub(super) async fn serve(visit: &Visit, head: Parts, body: Incoming) -> Result<
     let (route, path) = choose(&agent, &target, chosen)?;
     let route = visit.take(route)?;
 
-    let plain = visit.decode(&headers, &body)?;
+    let plain = visit.decode(&headers, &body).await?;
     let call =
         Call::http(method.as_str(), path, target.query().unwrap_or_default(), &headers, &plain, depth)?;
     let call = remarks.on(Call { intent: Some(intent), ..call });

@@ -61,7 +61,8 @@ async fn translate(
     };
     let remarks = Remarks::of(&head.headers)?;
     let posts = head.method == Method::POST;
-    let sent = if posts { visit.decode(&head.headers, &visit.read(body).await?)? } else { Bytes::new() };
+    let sent =
+        if posts { visit.decode(&head.headers, &visit.read(body).await?).await? } else { Bytes::new() };
     head.headers.remove(CONTENT_ENCODING);
     headers::keep_forwarded(&mut head.headers);
     sessions::unbind(&mut head.headers, &gateway.keys, &route)?;

@@ -198,7 +198,8 @@ impl Visit {
     }
 
     /// The body as the upstream will read it.
-    fn decode(&self, headers: &HeaderMap, body: &Bytes) -> Result<Bytes, Refusal> {
+    async fn decode(&self, headers: &HeaderMap, body: &Bytes) -> Result<Bytes, Refusal> {
+        let _turn = if body::is_encoded(headers) { body::DECODERS.acquire().await.ok() } else { None };
         let plain = body::decode(headers, body, self.gateway.limits.request_bytes, self.room());
         let plain = plain.map_err(|error| self.unreadable(&error))?;
         // Parsed, a body of many small values takes far more than its own size.

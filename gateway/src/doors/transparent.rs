@@ -53,7 +53,7 @@ pub(super) async fn serve(
     body: Incoming,
 ) -> Result<Response, Refusal> {
     let (remarks, wire) = (Remarks::of(&head.headers)?, visit.read(body).await?);
-    let plain = visit.decode(&head.headers, &wire)?;
+    let plain = visit.decode(&head.headers, &wire).await?;
     let host = head.headers.get(HOST).cloned();
     let is_tls =
         visit.is_tls || head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");

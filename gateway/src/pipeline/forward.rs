@@ -34,7 +34,7 @@ pub(super) async fn call(request: &Request<'_>, terms: &Terms<'_>, mut ledger: L
     ledger.stages.begin(Stage::Upstream);
     let received = tokio::select! {
         biased;
-        received = exchange(request, terms, &ledger) => received,
+        received = exchange(request, &ledger) => received,
         refusal = ledger.gateway.suspensions.of(&request.route.caller.id) => Err(refusal.ran(Ran::Maybe)),
         () = request.hangup.cancelled(), if !ledger.keeps_result() => {
             ledger.abandon();
@@ -48,14 +48,19 @@ pub(super) async fn call(request: &Request<'_>, terms: &Terms<'_>, mut ledger: L
     ledger.hung_up = request.hangup.is_cancelled();
     let approved = ledger.is_claimed();
 
+    // Only a read is worth repeating.
+    let refused = |refusal: Refusal| match (refusal.reason, terms.tier.unwrap_or(request.call.usual_tier())) {
+        (Reason::Overloaded, Tier::Read) => refusal.retry_after(Duration::from_secs(1)).into(),
+        _ => refusal.into(),
+    };
     let answer = match received {
-        Err(refusal) => refusal.into(),
+        Err(refusal) => refused(refusal),
         Ok((mut head, received, credentials)) => {
             ledger.outcome.status = Some(head.status.as_u16());
             let inspector =
                 Inspector { credentials, on_injection: (!terms.trusted).then_some(terms.on_injection) };
             match (decoded(&mut head, received, &inspector, &mut ledger).await, is_event_stream(&head)) {
-                (Err(refusal), _) => refusal.into(),
+                (Err(refusal), _) => refused(refusal),
                 (Ok(Received::Whole(body)), streams) if !streams || body.is_empty() => {
                     whole(head, body, &inspector, &mut ledger).await
                 }
@@ -83,7 +88,6 @@ pub(super) async fn call(request: &Request<'_>, terms: &Terms<'_>, mut ledger: L
 
 async fn exchange(
     request: &Request<'_>,
-    terms: &Terms<'_>,
     ledger: &Ledger,
 ) -> Result<(Parts, Received, Arc<toolgate_engine::scan::Credentials>), Refusal> {
     let (service, call) = (&request.route.service, &request.call);
@@ -106,22 +110,13 @@ async fn exchange(
     let (response, credentials) = service.client.send(outbound).await?;
     let (head, incoming) = response.into_parts();
     let limit = ledger.gateway.limits.result_bytes;
-    let unread = |error| match unreadable(&error, limit) {
-        // Only a read is worth repeating.
-        full if full.reason == Reason::Overloaded
-            && terms.tier.unwrap_or(call.usual_tier()) == Tier::Read =>
-        {
-            full.retry_after(Duration::from_secs(1))
-        }
-        refusal => refusal,
-    };
     let received =
         match is_event_stream(&head) && !body::is_encoded(&head.headers) && request.method != Method::HEAD {
             true => Received::Events(incoming),
             false => Received::Whole(
                 body::collect(incoming, limit, ledger.room_for_result().map(Arc::as_ref))
                     .await
-                    .map_err(unread)?,
+                    .map_err(|error| unreadable(&error, limit))?,
             ),
         };
     Ok((head, received, credentials))
@@ -165,6 +160,7 @@ async fn decoded(
     let (headers, raw, room) = (head.headers.clone(), raw.clone(), ledger.room_for_result().cloned());
     // Only gzip bounds what a few bytes can become.
     let work = if raw.starts_with(b"\x1f\x8b") { raw.len().saturating_mul(100) } else { body::HEAVY };
+    let _turn = body::DECODERS.acquire().await;
     match body::work_on(work, move || body::decode(&headers, &raw, limit, room.as_deref())).await {
         Ok(plain) => {
             head.headers.remove(CONTENT_ENCODING);

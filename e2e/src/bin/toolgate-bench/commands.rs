@@ -52,8 +52,6 @@ pub async fn run() {
         time(&format!("`audit show -o csv`, {count} events"), &["audit", "show", "-o", "csv", data]).await;
         time(&format!("`replay`, {count} events"), &["replay", "--policy", &stricter, data]).await;
     }
-    time("`suspend`, until confirmed", &["suspend", "bot", "--reason", "measuring", "--data-dir", data])
-        .await;
 
     let rules: String = (0..20)
         .map(|rule| {

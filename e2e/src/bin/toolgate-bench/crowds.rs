@@ -8,7 +8,7 @@ use toolgate_e2e::*;
 use crate::load::{self, call, cost};
 use crate::{Samples, header};
 
-const CALLS: usize = 30_000;
+const CALLS: usize = 20_000;
 const RULES: &str = "rules: [{name: all, tools: ['*'], constraints: ['args.limit < 100']}]";
 
 pub async fn run() {
@@ -30,7 +30,7 @@ async fn features() {
     let many_rules: String =
         (0..1000).map(|number| format!("{{name: r{number}, tools: ['t{number}_*']}}, ")).collect();
     let (secure, authority) = Upstream::start_tls(|_| Answer::json(r#"{"id":1,"result":{}}"#)).await;
-    let trust = format!("tls: {{ca: {}}}, protocol:", serde_json::json!(authority));
+    let trusted = serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "ca"}, "stringData": {"pem": authority}});
     let cases: [(&str, String, &[&str]); 9] = [
         ("The defaults", own(""), &[]),
         ("Shadow mode", own("mode: Shadow, "), &[]),
@@ -40,7 +40,9 @@ async fn features() {
         ("Redis and `flow: Targeted`", own("flow: Targeted, "), &shared),
         (
             "A TLS upstream, with an empty result",
-            manifest("mcp", &secure.url, "").replace("protocol:", &trust),
+            manifest("mcp", &secure.url, "")
+                .replace("protocol:", "ca: {secretRef: {name: ca, key: pem}}, protocol:")
+                + &format!("---\n{trusted}\n"),
             &[],
         ),
         ("1,000 rules", own("").replace("rules: [", &format!("rules: [{many_rules}")), &[]),

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod calls;
+mod checks;
 mod commands;
 mod crowds;
 mod load;
@@ -32,7 +33,7 @@ impl Samples {
     }
 
     fn print(&self, what: &str) {
-        println!("| {what} | {:.2} | {:.2} |", self.millis(50), self.millis(99));
+        println!("| {what} | {:.3} | {:.3} |", self.millis(50), self.millis(99));
     }
 }
 
@@ -43,10 +44,11 @@ fn header(first: &str) {
 #[tokio::main(flavor = "multi_thread")]
 async fn main() {
     let named: Vec<_> = std::env::args().skip(1).collect();
-    let all = ["scanners", "calls", "crowds", "commands", "approvals"].map(String::from);
+    let all = ["scanners", "checks", "calls", "crowds", "commands", "approvals"].map(String::from);
     for name in if named.is_empty() { all.as_slice() } else { &named } {
         match name.as_str() {
             "scanners" => scanners::run(&[]),
+            "checks" => checks::run().await,
             "calls" => calls::run().await,
             "crowds" => crowds::run().await,
             "commands" => commands::run().await,
