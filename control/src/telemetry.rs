@@ -54,7 +54,10 @@ impl Telemetry {
                 .with_target(false);
             layer.with_filter(filter_fn(|about| about.target() == TRACED))
         });
+        // Without this, spans would be made for nobody.
+        let is_exporting = provider.is_some();
         tracing_subscriber::registry()
+            .with(filter_fn(move |about| is_exporting || about.target() != TRACED))
             .with(logs.with_filter(filter_fn(is_safe_to_log).and(wanted)))
             .with(traces)
             .init();
