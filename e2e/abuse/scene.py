@@ -17,8 +17,8 @@ T = TypeVar("T")
 MIB = 1 << 20
 LIMIT = 2 * MIB
 FLAGS = ["--max-request-size=2MiB", "--max-result-size=2MiB", "--max-buffered-size=16MiB"]
-# How far resident memory may grow: the buffers, and copies, threads and the allocator's slack.
-GROWTH = 96 * MIB
+# How far resident memory may grow: the buffers, the decoders' windows, copies and the allocator's slack.
+GROWTH = 128 * MIB
 # Where allocation fails. It counts address space that is only reserved, so it is far higher.
 HARD_CAP = 3 << 30
 LARGE = b" " * (LIMIT - 1000)

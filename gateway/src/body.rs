@@ -7,15 +7,13 @@ use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use toolgate_engine::verdict::Refusal;
 
 use crate::capacity::Room;
 
 /// Work on more bytes than this would hold up the other calls of its thread.
 pub const HEAVY: usize = 512 << 10;
-
-/// A decoder's window takes up to 16 MiB that no budget counts, so few run at once.
-pub static DECODERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
 
 #[derive(Debug)]
 pub enum Error {
@@ -58,6 +56,14 @@ pub fn is_encoded(headers: &HeaderMap) -> bool {
         .get_all(CONTENT_ENCODING)
         .iter()
         .any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+}
+
+/// Waits until there is room for a decoder's window, which no call's budget counts. All share 32 MiB.
+pub async fn turn_to_decode(headers: &HeaderMap) -> Option<SemaphorePermit<'static>> {
+    static MEBIBYTES: Semaphore = Semaphore::const_new(32);
+    let coding = headers.get(CONTENT_ENCODING).filter(|_| is_encoded(headers))?;
+    let is_gzip = coding.as_bytes().eq_ignore_ascii_case(b"gzip");
+    MEBIBYTES.acquire_many(if is_gzip { 2 } else { 16 }).await.ok()
 }
 
 /// The body with its `Content-Encoding` undone.

@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -180,6 +181,9 @@ impl Visitor {
 /// Serves a request whose parsing and scanning may take long. Each step of it runs on a spare thread,
 /// and it holds none while it waits.
 async fn apart(visit: doors::Visit, request: http::Request<Incoming>) -> Response {
+    // The allocator keeps freed memory for each thread, so a burst must not start hundreds of them.
+    static THREADS: LazyLock<Semaphore> =
+        LazyLock::new(|| Semaphore::new(2 * std::thread::available_parallelism().map_or(1, usize::from)));
     struct Alarm(tokio::sync::Notify);
     impl std::task::Wake for Alarm {
         fn wake(self: Arc<Self>) {
@@ -191,7 +195,10 @@ async fn apart(visit: doors::Visit, request: http::Request<Incoming>) -> Respons
     loop {
         let waker = std::task::Waker::from(alarm.clone());
         let step = move || (work.as_mut().poll(&mut std::task::Context::from_waker(&waker)), work);
-        match body::work_on(body::HEAVY, step).await {
+        let turn = THREADS.acquire().await;
+        let stepped = body::work_on(body::HEAVY, step).await;
+        drop(turn);
+        match stepped {
             (std::task::Poll::Ready(response), _) => return response,
             (_, unfinished) => work = unfinished,
         }

@@ -199,7 +199,7 @@ impl Visit {
 
     /// The body as the upstream will read it.
     async fn decode(&self, headers: &HeaderMap, body: &Bytes) -> Result<Bytes, Refusal> {
-        let _turn = if body::is_encoded(headers) { body::DECODERS.acquire().await.ok() } else { None };
+        let _turn = body::turn_to_decode(headers).await;
         let plain = body::decode(headers, body, self.gateway.limits.request_bytes, self.room());
         let plain = plain.map_err(|error| self.unreadable(&error))?;
         // Parsed, a body of many small values takes far more than its own size.

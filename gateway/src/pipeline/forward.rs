@@ -160,7 +160,7 @@ async fn decoded(
     let (headers, raw, room) = (head.headers.clone(), raw.clone(), ledger.room_for_result().cloned());
     // Only gzip bounds what a few bytes can become.
     let work = if raw.starts_with(b"\x1f\x8b") { raw.len().saturating_mul(100) } else { body::HEAVY };
-    let _turn = body::DECODERS.acquire().await;
+    let _turn = body::turn_to_decode(&headers).await;
     match body::work_on(work, move || body::decode(&headers, &raw, limit, room.as_deref())).await {
         Ok(plain) => {
             head.headers.remove(CONTENT_ENCODING);
