@@ -44,7 +44,7 @@ def put_secret(namespace: str, name: str, data: dict[str, str]) -> None:
 
 def new_gateway_certificate() -> None:
     authority = issue_certificate(SERVICE.split(":")[0], SYSTEM, "tls")
-    shell("cat >/tmp/ca.crt", stdin=authority)
+    shell('printf %s "$1" >/tmp/ca.crt', authority)
 
 
 def every_replica_by_tls(path: str, pattern: str) -> None:
@@ -90,6 +90,8 @@ def tls_serves_agents_and_a_renewed_certificate_loads() -> None:
 
 def replicas_share_the_external_redis() -> None:
     limit_once("external")
+    # Kubernetes may still be catching up on the Service's endpoints, since the API server's outage.
+    eventually(lambda: matches(call("/health", "--cacert", "/tmp/ca.crt", at=f"https://{SERVICE}"), "^200"))
     matches(call(f"{ORDERS}/external", "--cacert", "/tmp/ca.crt", at=f"https://{SERVICE}"), "^200")
     every_replica_by_tls(f"{ORDERS}/external", "^429 .*rate_limit")
     keys = kubectl(OTHER, "exec", "redis", "--", "valkey-cli", "--tls", "--insecure", "keys", "*")

@@ -129,7 +129,10 @@ async fn beside_a_large_scan() {
     let small = async |number: usize| assert_eq!(gateway.api(&format!("GET /{number}")).await.status, 200);
     let large = async {
         for number in 0.. {
-            assert_eq!(gateway.api(&format!("GET /huge/{number}")).spawn().await.unwrap().status, 200);
+            // The last one outlives the gateway, and nobody looks at its failure.
+            let call = gateway.api(&format!("GET /huge/{number}"));
+            let reply = tokio::spawn(async { call.send(&mut None).await });
+            assert_eq!(reply.await.unwrap().unwrap().status, 200);
         }
     };
     header("A call with a 1 KB result");
