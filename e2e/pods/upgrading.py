@@ -90,10 +90,13 @@ def tls_serves_agents_and_a_renewed_certificate_loads() -> None:
 
 def replicas_share_the_external_redis() -> None:
     limit_once("external")
-    # Kubernetes may still be catching up on the Service's endpoints, since the API server's outage.
-    eventually(lambda: matches(call("/health", "--cacert", "/tmp/ca.crt", at=f"https://{SERVICE}"), "^200"))
-    matches(call(f"{ORDERS}/external", "--cacert", "/tmp/ca.crt", at=f"https://{SERVICE}"), "^200")
-    every_replica_by_tls(f"{ORDERS}/external", "^429 .*rate_limit")
+
+    def path() -> str:
+        return f"{ORDERS}/external?n={time.time_ns()}"
+
+    # Since the API server's outage, Kubernetes may still be catching up on both Services' endpoints.
+    eventually(lambda: matches(call(path(), "--cacert", "/tmp/ca.crt", at=f"https://{SERVICE}"), "^200"))
+    eventually(lambda: every_replica_by_tls(path(), "^429 .*rate_limit"))
     keys = kubectl(OTHER, "exec", "redis", "--", "valkey-cli", "--tls", "--insecure", "keys", "*")
     matches(keys, "toolgate:")
 
