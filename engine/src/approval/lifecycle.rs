@@ -11,7 +11,7 @@ use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus as Status, Decision, 
 
 use super::Grant;
 use crate::text::inert;
-use crate::verdict::{Ran, Reason, Refusal};
+use crate::verdict::{Hold, Ran, Reason, Refusal};
 
 /// How long a gateway has between creating a request and binding it.
 const BINDING_GRACE: Duration = Duration::from_secs(10);
@@ -273,12 +273,7 @@ pub fn decide(request: &ApprovalRequest, answer: &Answer, now: Timestamp) -> Res
     undecidable(request, now).map_or(Ok(()), Err)?;
     if let Some(asked) = &answer.grant_for {
         let call = &request.spec.call;
-        let longest =
-            call.max_grant.as_deref().ok_or(match call.holds.iter().any(|hold| hold.baseline.is_some()) {
-                true => "allows no standing grant, since a baseline holds it",
-                _ if call.holds.iter().all(|hold| hold.reason == Reason::Flow.name()) => "allows no standing grant; under `flow: Targeted` none does, and otherwise set approval.maxGrant",
-            false => "allows no standing grant; set approval.maxGrant in its policy",
-            })?;
+        let longest = call.max_grant.as_deref().ok_or_else(|| why_no_grant(&call.holds))?;
         let longest = crate::policy::duration(longest)?;
         if crate::policy::duration(asked)? > longest {
             return Err(format!("allows a grant of at most {}", humantime::format_duration(longest)));
@@ -289,6 +284,16 @@ pub fn decide(request: &ApprovalRequest, answer: &Answer, now: Timestamp) -> Res
     (decided.spec.decision, decided.spec.decided_by) = (Some(decision), Some(decided_by));
     (decided.spec.note, decided.spec.grant_for) = (note, grant_for);
     Ok(decided)
+}
+
+fn why_no_grant(holds: &[Hold]) -> &'static str {
+    if holds.iter().any(|hold| hold.baseline.is_some()) {
+        "allows no standing grant, since a baseline holds it"
+    } else if holds.iter().all(|hold| hold.reason == Reason::Flow.name()) {
+        "allows no standing grant; under `flow: Targeted` none does, and otherwise set approval.maxGrant"
+    } else {
+        "allows no standing grant; set approval.maxGrant in its policy"
+    }
 }
 
 /// Takes from a suspended agent what a request gives it: the leave to run, and any grant.

@@ -84,8 +84,8 @@ impl Reading {
         });
         for word in words(value) {
             if let Some(Address { name, link }) = Address::at(value, &word) {
-                let is_spaced_account = link.is_none() && !name.contains('@');
-                let seen = match (is_trusted, is_text || !is_spaced_account && *is_order) {
+                let is_account = link.is_none() && !name.contains('@');
+                let seen = match (is_trusted, is_text || !is_account && *is_order) {
                     (true, _) => Seen::Own,
                     (_, true) => Seen::Text,
                     _ => Seen::Field,

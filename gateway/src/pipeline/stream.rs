@@ -1,6 +1,7 @@
 //! Relaying server-sent events, each checked before the agent sees it. A hit ends the stream, and
 //! earlier events stay delivered.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -17,6 +18,7 @@ use super::forward::{Received, unreadable};
 use super::inspect::Inspector;
 use super::ledger::Answer;
 use super::{Ledger, Stage, Stored, assess, flow};
+use crate::capacity::Room;
 use crate::sse::{Parts, Splitter};
 use crate::{body, doors, upstream};
 
@@ -78,8 +80,11 @@ impl From<Refusal> for End {
 }
 
 /// An event counts against the budget until the agent has read it, even after the call has ended.
-fn counted(room: Option<std::sync::Arc<crate::capacity::Room>>, event: Bytes) -> Bytes {
-    room.iter().fold(event, |event, room| room.keep_for(event))
+fn counted(room: Option<&Arc<Room>>, event: Bytes) -> Bytes {
+    match room {
+        Some(room) => room.keep_for(event),
+        None => event,
+    }
 }
 
 pub(super) fn relay(
@@ -144,7 +149,7 @@ impl Relay {
             ),
         };
         if let Some(event) = last_event {
-            let _ = self.agent.send_timeout(counted(room, event), READING_TIME).await;
+            let _ = self.agent.send_timeout(counted(room.as_ref(), event), READING_TIME).await;
         }
         drop(self);
         // The server ends the stream after its answer; reading that end keeps the connection for reuse.
@@ -251,7 +256,7 @@ impl Relay {
         match ledger
             .gateway
             .out_of_time
-            .run_until_cancelled(self.agent.send_timeout(counted(ledger.room.clone(), event), READING_TIME))
+            .run_until_cancelled(self.agent.send_timeout(counted(ledger.room.as_ref(), event), READING_TIME))
             .await
         {
             None => Err(upstream::stopped().into()),
