@@ -159,15 +159,13 @@ impl Gateways {
             }
             tokio::time::sleep(Duration::from_millis(25)).await;
         };
-        if reports.is_empty() {
-            say!(
-                "  No gateway is running{}. This takes effect when one starts.",
-                if let Self::Cluster(_, namespace) = self {
-                    format!(" in namespace {namespace}")
-                } else {
-                    String::new()
-                }
-            )?;
+        match self {
+            _ if !reports.is_empty() => {}
+            Self::Cluster(_, namespace) => bail!(
+                "no gateway reports from namespace {namespace}, so this takes effect only when one starts there; \
+                 -n names the namespace that Toolgate is installed in, not the agent's"
+            ),
+            Self::Standalone(_) => say!("  No gateway is running. This takes effect when one starts.")?,
         }
         reports.sort_by(|a, b| a.0.cmp(&b.0));
         let mut silent = 0;

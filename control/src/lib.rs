@@ -14,4 +14,5 @@ pub mod pool;
 pub mod process;
 pub mod report;
 pub mod shelf;
+pub mod store;
 pub mod telemetry;

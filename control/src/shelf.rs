@@ -14,10 +14,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use crate::approvals::Error;
-use crate::approvals::kubernetes::attempt;
 use crate::cluster::{Mirror, labelled, short_id};
 use crate::disk;
+use crate::store::{Error, attempt};
 
 const SUBJECT_ANNOTATION: &str = "toolgate.dev/subject";
 const PLAIN_KEY: &str = "content.json";
@@ -105,12 +104,16 @@ fn wrap<T: Shelved>(value: &T, version: Option<String>) -> io::Result<ConfigMap>
 }
 
 /// The files of a kind, each with the time and size by which a change is noticed.
-fn listing(folder: &Path) -> BTreeMap<PathBuf, Option<(std::time::SystemTime, u64)>> {
-    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths
+fn listing(folder: &Path) -> io::Result<BTreeMap<PathBuf, Option<(std::time::SystemTime, u64)>>> {
+    let entries: Vec<_> = match std::fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries?.collect::<Result<_, _>>()?,
+    };
+    let paths = entries.iter().map(|entry| entry.path());
+    Ok(paths
         .filter(|path| path.extension().is_some_and(|ending| ending == "json"))
         .map(|path| (path.clone(), disk::stamp(&path)))
-        .collect()
+        .collect())
 }
 
 fn read<T: Shelved>(path: &Path) -> Result<Option<T>, Error> {
@@ -151,7 +154,7 @@ impl Shelf {
                 .map(unwrap)
                 .collect(),
             Self::Folder(data) => {
-                listing(&data.join(T::KIND)).keys().filter_map(|path| read(path).transpose()).collect()
+                listing(&data.join(T::KIND))?.keys().filter_map(|path| read(path).transpose()).collect()
             }
         }
     }
@@ -248,26 +251,58 @@ impl Shelf {
             Self::Folder(data) => {
                 let mut seen = None;
                 let mut look = move || {
-                    let files = listing(&data.join(T::KIND));
-                    if seen.replace(files.clone()).as_ref() == Some(&files) {
+                    let files = listing(&data.join(T::KIND))?;
+                    if seen.as_ref() == Some(&files) {
                         return Ok(());
                     }
-                    followed.update(
-                        files
-                            .keys()
-                            .filter_map(|path| Some((path.display().to_string(), read(path).transpose()?))),
-                        &take,
-                    )
+                    let read = |path: &PathBuf| Some((path.display().to_string(), read(path).transpose()?));
+                    let all: Vec<_> = files.keys().filter_map(read).collect();
+                    // A file that could not be opened is tried again, changed or not.
+                    seen = all
+                        .iter()
+                        .all(|(_, read)| !matches!(read, Err(Error::Unavailable(_))))
+                        .then_some(files);
+                    followed.update(all.into_iter(), &take)
                 };
                 look()?;
                 tokio::spawn(async move {
                     loop {
                         tokio::time::sleep(LOOK_EVERY).await;
-                        let _ = look();
+                        if let Err(error @ Error::Unavailable(_)) = look() {
+                            tracing::error!("{error}; what is known of its {} stays in force", T::KIND);
+                            tokio::time::sleep(10 * LOOK_EVERY).await;
+                        }
                     }
                 });
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use toolgate_engine::suspension::Suspension;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_folder_that_cannot_be_listed_lifts_nothing() {
+        let data = tempfile::tempdir().unwrap();
+        let (shelf, folder) = (Shelf::Folder(data.path().into()), data.path().join(Suspension::KIND));
+        let order =
+            Suspension::new(("bot".into(), "id".into()), "why".into(), "me".into(), jiff::Timestamp::now());
+        shelf.update("id", |_| Some(order.clone())).await.unwrap();
+        let (counts, mut count) = watch::channel(0);
+        shelf.follow(move |all: Vec<Suspension>| _ = counts.send(all.len())).await.unwrap();
+
+        std::fs::remove_dir_all(&folder).unwrap();
+        std::fs::write(&folder, "no folder").unwrap();
+        tokio::time::sleep(3 * LOOK_EVERY).await;
+        assert_eq!(*count.borrow(), 1);
+        assert!(shelf.list::<Suspension>().await.is_err());
+
+        std::fs::remove_file(&folder).unwrap();
+        count.wait_for(|count| *count == 0).await.unwrap();
     }
 }

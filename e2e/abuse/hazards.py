@@ -170,3 +170,16 @@ async def test_a_hostile_intent_is_inert_in_a_review(rig: Rig) -> None:
     ensure("Harmless" in review and "\nGET /nothing" not in review, review)
     for shown in review, gateway.command("approve").stdout, gateway.command("audit", "show").stdout:
         ensure("/pay" in shown and not set(shown) & set("\x1b\x9b\u202e\u200f"), repr(shown))
+
+
+async def test_a_name_that_resolves_to_a_link_local_address_is_not_connected_to(rig: Rig) -> None:
+    nearby, forbidden = rig.upstream(), rig.upstream(address="169.254.7.7")
+    gateway = await rig.gateway(
+        policy("api", f"http://nearby.test:{nearby.port}")
+        + policy("metadata", f"http://link-local.test:{forbidden.port}")
+    )
+    equal((await gateway.call(api("GET /a"))).summary(), "200")
+    reply = await gateway.call(api("GET /a", name="metadata"))
+    equal(reply.summary(), "502 upstream_error")
+    ensure(b"link-local address" in reply.body, reply)
+    equal(forbidden.received, [])

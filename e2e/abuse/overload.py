@@ -205,6 +205,16 @@ async def test_thousands_of_idle_connections_cost_little(rig: Rig) -> None:
     await scene.holds_and_recovers()
 
 
+async def test_strangers_hold_no_more_than_the_limit_of_headers_each(rig: Rig) -> None:
+    scene = await stage(rig)
+    too_long = await scene.gateway.connect()
+    await too_long.send(request("GET /health", headers={"x-long": "a" * (33 << 10)}))
+    equal((await too_long.receive()).status, 431)
+    for _ in range(2500):
+        await (await scene.gateway.connect()).write(b"GET /health HTTP/1.1\r\nx-slow: " + b"a" * (31 << 10))
+    await scene.holds_and_recovers()
+
+
 async def test_idle_strangers_make_way_at_the_connection_limit(rig: Rig) -> None:
     scene = await stage(rig, lambda _: answer(), "--max-connections=100")
     scene.upstream.answering.clear()

@@ -24,8 +24,8 @@ class Rig:
         self.tasks.append(task)
         return task
 
-    def upstream(self, handler: Handler = lambda _: answer()) -> Upstream:
-        upstream = Upstream(handler)
+    def upstream(self, handler: Handler = lambda _: answer(), address: str = "127.0.0.1") -> Upstream:
+        upstream = Upstream(handler, address)
         self.spawn(upstream.serve())
         return upstream
 

@@ -11,11 +11,12 @@ Handler = Callable[[Message], Message]
 
 
 class Upstream:
-    def __init__(self, handler: Handler) -> None:
+    def __init__(self, handler: Handler, address: str) -> None:
         self.handler = handler
-        self.listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self.listener = socket.create_server((address, 0), backlog=1024)
         self.listener.setblocking(False)
-        self.host = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        self.port: int = self.listener.getsockname()[1]
+        self.host = f"{address}:{self.port}"
         self.url = f"http://{self.host}"
         self.received: list[Message] = []
         # How many answers the gateway hung up on.

@@ -197,8 +197,7 @@ fn check_data(
             findings.block(unknown(), false);
         }
     }
-    let stopped_for =
-        record.detail.as_deref().and_then(|detail| detail.split_once("(kind `")?.1.split_once('`'));
+    let stopped_for = record.detail.as_deref().and_then(egress::kind_in);
     let texts =
         [str::from_utf8(call.body).unwrap_or_default(), call.raw_query, call.intent.unwrap_or_default()];
     let masks = texts
@@ -209,7 +208,7 @@ fn check_data(
     let masks = masks.filter(|name| {
         name.len() < 40 && name.starts_with(char::is_alphabetic) && !matches!(*name, "email" | "phone")
     });
-    for kind in masks.chain(stopped_for.map(|(name, _)| name)).filter_map(|name| settings.kind(name).ok()) {
+    for kind in masks.chain(stopped_for).filter_map(|name| settings.kind(name).ok()) {
         let reason = if kind == Kind::Secret { Reason::Secret } else { Reason::Pii };
         match settings.on_finding(&kind, &terms.exemptions) {
             Some(None) => {}

@@ -12,9 +12,6 @@ use toolgate_engine::verdict::Refusal;
 
 use crate::capacity::Room;
 
-/// Work on more bytes than this would hold up the other calls of its thread.
-pub const HEAVY: usize = 512 << 10;
-
 #[derive(Debug)]
 pub enum Error {
     TooLarge,
@@ -101,19 +98,6 @@ pub fn decode(headers: &HeaderMap, body: &Bytes, limit: usize, room: Option<&Roo
             _ if plain.len() > limit => return Err(Error::TooLarge),
             _ => room.map_or(Ok(()), |room| room.grow(read)).map_err(Error::Full)?,
         }
-    }
-}
-
-/// Does the work on this many bytes, away from the threads that serve calls if it is heavy.
-pub async fn work_on<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
-    if bytes < HEAVY {
-        return work();
-    }
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(done) => done,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down.
-        Err(Err(_)) => std::future::pending().await,
     }
 }
 

@@ -191,7 +191,7 @@ impl Rehearsal {
             ),
         };
         let call = Call { intent: attempt.intent.as_deref(), task: attempt.task.as_deref(), ..call };
-        let request = Request {
+        let mut request = Request {
             route,
             call,
             method: method.clone(),
@@ -202,7 +202,7 @@ impl Rehearsal {
         };
         if let pipeline::Outcome::Reply(pipeline::Reply {
             body: pipeline::Body::Stream(mut events), ..
-        }) = pipeline::run(gateway, request).await
+        }) = pipeline::run(gateway, &mut request).await
         {
             while events.recv().await.is_some() {}
         }

@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -16,13 +16,12 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::doors::{self, Response};
-use crate::{Gateway, body};
+use crate::{Gateway, body, heavy};
 
 /// How long a connection may idle, take over its headers, or leave a reply unread. Longer than the
 /// usual load balancer's 60 s.
@@ -33,8 +32,8 @@ const DRAIN: Duration = Duration::from_secs(25);
 const FIRST_REQUEST: Duration = Duration::from_millis(500);
 /// How long the rest of a refused body is read and dropped.
 const LINGER: Duration = Duration::from_secs(3);
-/// It also bounds a request's headers.
-const READ_BUFFER: usize = 64 << 10;
+/// It also bounds a request's headers, and so what each connection can hold without showing a key.
+const READ_BUFFER: usize = 32 << 10;
 
 /// Serves until the gateway drains.
 pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener, tls: Option<Arc<ArcSwap<ServerConfig>>>) {
@@ -133,7 +132,10 @@ impl Visitor {
         told_to_close: impl Future<Output = ()>,
     ) {
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(READ_BUFFER);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(IDLE)
+            .max_buf_size(READ_BUFFER)
+            .max_header_size(READ_BUFFER);
         let mut connection =
             pin!(http.serve_connection(TokioIo::new(stream), service_fn(|request| self.answer(request))));
         tokio::select! {
@@ -154,14 +156,14 @@ impl Visitor {
 
     async fn answer(&self, request: http::Request<Incoming>) -> Result<Response, Infallible> {
         self.is_known.store(true, Relaxed);
-        let is_heavy = request.body().size_hint().upper().is_none_or(|size| size >= body::HEAVY as u64 / 4)
+        let is_heavy = request.body().size_hint().upper().is_none_or(|size| size >= heavy::BYTES as u64 / 4)
             || body::is_encoded(request.headers());
         let (hangup, has_body) = (CancellationToken::new(), !request.body().is_end_stream());
         let visit =
             doors::Visit::new(self.gateway.clone(), request.method().clone(), hangup.clone(), self.is_tls);
         let work: Work = match (self.is_crowded, is_heavy) {
             (true, _) => Box::pin(std::future::ready(doors::crowded(&self.gateway))),
-            (_, true) => Box::pin(apart(visit, request)),
+            (_, true) => Box::pin(heavy::in_steps(Box::pin(doors::route(visit, request)))),
             _ => Box::pin(doors::route(visit, request)),
         };
         let mut unfinished = Unfinished { work: None, hangup, gateway: &self.gateway };
@@ -175,34 +177,6 @@ impl Visitor {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
-    }
-}
-
-/// Serves a request whose parsing and scanning may take long. Each step of it runs on a spare thread,
-/// and it holds none while it waits.
-async fn apart(visit: doors::Visit, request: http::Request<Incoming>) -> Response {
-    // The allocator keeps freed memory for each thread, so a burst must not start hundreds of them.
-    static THREADS: LazyLock<Semaphore> =
-        LazyLock::new(|| Semaphore::new(2 * std::thread::available_parallelism().map_or(1, usize::from)));
-    struct Alarm(tokio::sync::Notify);
-    impl std::task::Wake for Alarm {
-        fn wake(self: Arc<Self>) {
-            self.0.notify_one();
-        }
-    }
-    let (mut work, alarm): (Work, _) =
-        (Box::pin(doors::route(visit, request)), Arc::new(Alarm(Default::default())));
-    loop {
-        let waker = std::task::Waker::from(alarm.clone());
-        let step = move || (work.as_mut().poll(&mut std::task::Context::from_waker(&waker)), work);
-        let turn = THREADS.acquire().await;
-        let stepped = body::work_on(body::HEAVY, step).await;
-        drop(turn);
-        match stepped {
-            (std::task::Poll::Ready(response), _) => return response,
-            (_, unfinished) => work = unfinished,
-        }
-        alarm.0.notified().await;
     }
 }
 

@@ -9,6 +9,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use toolgate_control::pool::Pools;
+use toolgate_engine::call::mcp::MODERN;
 use toolgate_engine::policy::Policy;
 use toolgate_engine::rules::lint::Tool;
 use toolgate_engine::text::{inert, shorten};
@@ -20,7 +21,6 @@ use crate::upstream::Client;
 const PATIENCE: Duration = Duration::from_secs(30);
 const MOST_BYTES: usize = 32 << 20;
 const MOST_PAGES: usize = 200;
-const MODERN: &str = "2026-07-28";
 const VERSION_HEADER: &str = "mcp-protocol-version";
 
 struct Survey<'a> {

@@ -9,7 +9,8 @@ use futures_util::StreamExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use toolgate_control::approvals::{Change, Error, Key};
+use toolgate_control::approvals::{Change, Key};
+use toolgate_control::store::Error;
 use toolgate_crds::ApprovalRequest;
 use toolgate_engine::approval::lifecycle::Answer;
 

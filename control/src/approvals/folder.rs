@@ -11,18 +11,13 @@ use notify::{EventKind, RecursiveMode, Watcher};
 use toolgate_crds::ApprovalRequest;
 use toolgate_engine::approval::lifecycle::{self, Answer};
 
-use super::{Change, Error, Key, Store, key};
+use super::{Change, Key, Store, key};
 use crate::disk;
+use crate::store::Error;
 
 /// The requests in a data folder.
 #[derive(Clone)]
 pub struct Folder(Arc<PathBuf>);
-
-impl From<io::Error> for Error {
-    fn from(error: io::Error) -> Self {
-        Self::Unavailable(format!("cannot use the data folder: {error}"))
-    }
-}
 
 impl Folder {
     /// For a gateway, which makes the folder if need be.

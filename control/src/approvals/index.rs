@@ -12,7 +12,8 @@ use toolgate_engine::approval::{Grant, binding, is_authentic, lifecycle};
 use toolgate_engine::keys::Keyring;
 use toolgate_engine::text::inert;
 
-use super::{Change, Error, Key, Store, key};
+use super::{Change, Key, Store, key};
+use crate::store::Error;
 
 /// A request as last seen.
 #[derive(Debug)]

@@ -1,7 +1,6 @@
 //! ApprovalRequests as Kubernetes objects.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -14,11 +13,9 @@ use kube::{Api, Client, Resource, ResourceExt};
 use toolgate_crds::ApprovalRequest;
 use toolgate_engine::approval::lifecycle::Answer;
 
-use super::{Change, Error, Key, Store};
+use super::{Change, Key, Store};
 use crate::cluster;
-
-/// A held call must not hang on an API server that does.
-const PATIENCE: Duration = Duration::from_secs(10);
+use crate::store::{Error, attempt};
 
 /// One unreadable object must not hide the others.
 type Guarded = DeserializeGuard<ApprovalRequest>;
@@ -43,29 +40,6 @@ impl Kubernetes {
     fn beside(&self, request: &ApprovalRequest) -> Api<ApprovalRequest> {
         Api::namespaced(self.client.clone(), request.metadata.namespace.as_deref().unwrap_or_default())
     }
-}
-
-pub(crate) async fn attempt<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    let late =
-        |_| Error::Unavailable(format!("the API server did not answer within {} s", PATIENCE.as_secs()));
-    tokio::time::timeout(PATIENCE, request).await.map_err(late)?.map_err(|error| match &error {
-        kube::Error::Api(status)
-            if status.code == 409
-                || status.code == 404
-                    && ["approvalrequests", "configmaps"]
-                        .iter()
-                        .any(|kind| status.message.starts_with(kind)) =>
-        {
-            Error::Conflict
-        }
-        kube::Error::Api(status) if status.code == 404 => {
-            Error::Unavailable(format!("{}; is Toolgate installed in this cluster?", status.message.trim()))
-        }
-        kube::Error::Api(status) if status.is_forbidden() || status.is_invalid() => {
-            Error::Refused(status.message.clone())
-        }
-        _ => Error::Unavailable(cluster::describe(&error)),
-    })
 }
 
 #[async_trait]

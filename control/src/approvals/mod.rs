@@ -2,7 +2,7 @@
 
 mod folder;
 mod index;
-pub(crate) mod kubernetes;
+mod kubernetes;
 mod sweep;
 
 use std::collections::HashMap;
@@ -17,26 +17,14 @@ pub use sweep::sweep;
 use toolgate_crds::ApprovalRequest;
 use toolgate_engine::approval::lifecycle::Answer;
 
+use crate::store::Error;
+
 /// A request's namespace and name.
 pub type Key = (String, String);
 
 /// The [`Key`] of a request.
 pub fn key(request: &ApprovalRequest) -> Key {
     (request.namespace().unwrap_or_default(), request.name_any())
-}
-
-/// Why the store did not do something.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Someone else created, changed or deleted the request first.
-    #[error("the request has changed in the meantime; look at it again")]
-    Conflict,
-    /// The store would not.
-    #[error("{0}")]
-    Refused(String),
-    /// The store could not.
-    #[error("{0}")]
-    Unavailable(String),
 }
 
 /// What a watch reports.

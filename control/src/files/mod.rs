@@ -64,13 +64,25 @@ impl PolicyFiles {
             })
         };
         let entries = walkdir::WalkDir::new(&self.root).follow_links(true).into_iter().filter_entry(wanted);
-        let paths = entries.flatten().map(walkdir::DirEntry::into_path).filter(is_manifest);
+        // What cannot be walked may hold a baseline, so it is listed, and reading it reports the fault.
+        let paths = entries.filter_map(|entry| match entry {
+            Ok(entry) => Some(entry.into_path()).filter(is_manifest),
+            Err(error) if error.loop_ancestor().is_some() => None,
+            Err(error) => {
+                let path = error.path().unwrap_or(&self.root).to_owned();
+                let is_hidden =
+                    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+                (error.depth() == 0
+                    || !is_hidden && (is_manifest(&path) || path.extension().is_none() || path.exists()))
+                .then_some(path)
+            }
+        });
         Listing(paths.map(|path| (path.clone(), stamp(&path))).collect())
     }
 
     /// Reads the listed files. One that has become unreadable keeps its last readable state.
     pub fn read(&mut self, listing: &Listing) -> Vec<Fault> {
-        self.manifests.retain(|path, _| listing.0.contains_key(path));
+        self.manifests.retain(|path, _| path.ancestors().any(|above| listing.0.contains_key(above)));
         let read = |path: &PathBuf| match Manifest::read(path) {
             Ok(mut manifest) => {
                 let faults = std::mem::take(&mut manifest.faults);

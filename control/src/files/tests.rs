@@ -100,3 +100,20 @@ fn a_removed_policy_is_no_longer_served() {
     folder.save(POLICY);
     assert_eq!(folder.save("# nothing\n"), (vec![], vec![]));
 }
+
+#[cfg(unix)]
+#[test]
+fn a_folder_that_can_no_longer_be_read_is_a_fault_and_its_policies_stay() {
+    let (mut folder, elsewhere) = (Folder::new(), tempfile::tempdir().unwrap());
+    std::fs::write(elsewhere.path().join("q.yaml"), POLICY.replace("name: api", "name: other")).unwrap();
+    std::os::unix::fs::symlink(elsewhere.path(), folder.0.path().join("shared")).unwrap();
+    // An editor's lock file is such a link too.
+    std::os::unix::fs::symlink("nowhere", folder.0.path().join(".#p.yaml")).unwrap();
+    let (faults, before) = folder.save(POLICY);
+    assert_eq!((faults.len(), before.len()), (0, 2));
+
+    drop(elsewhere);
+    let (faults, after) = folder.save(POLICY);
+    assert!(matches!(&faults[..], [fault] if fault.starts_with("shared: cannot be read")), "{faults:?}");
+    assert_eq!(after, before);
+}

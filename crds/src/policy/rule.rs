@@ -48,8 +48,8 @@ pub struct Rule {
     #[serde(default, skip_serializing_if = "is_default")]
     pub reviewers: Option<String>,
     /// `Read`, `Write` or `Destructive`; it sets the base risk score to 0.1, 0.3 or 0.7. Without it
-    /// the score goes by method, and for `risk.tiers` GET, HEAD and OPTIONS read, DELETE destroys and
-    /// all else writes.
+    /// the score goes by method, and for `risk.tiers` GET, HEAD, OPTIONS and MCP's resources and
+    /// prompts read, DELETE destroys and all else writes.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Tier")]
     pub tier: Option<Tier>,

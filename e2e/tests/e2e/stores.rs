@@ -47,7 +47,7 @@ async fn check_flow(store: &dyn Store) {
         suspect: Some(2),
         has_task: true,
         is_partial: false,
-        origins: origins.into(),
+        origins: origins.into_iter().collect(),
     };
     assert_eq!(recall(10, Some(&late_task), true).await, expected);
     assert_eq!(store.label(key(10), 2).await.unwrap().as_deref(), Some("mail"));

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use toolgate_crds::{ApprovalRequest, Phase};
 
 use super::lifecycle;
+use crate::audit::Masked;
 use crate::json::{DEFAULT_DEPTH, Json};
+use crate::scan::Detector;
 use crate::text::inert;
 
 /// A request in the order in which to read it. Every string is one line of inert text.
@@ -47,6 +49,18 @@ pub struct Review {
 }
 
 impl Review {
+    /// The review for a place that must not hold secrets. A JSON body is masked as the egress scan read
+    /// it, since a value may be a secret only by its key. The caller masks the rest as text.
+    pub fn with_masked_json(request: &ApprovalRequest, now: Timestamp, detector: Detector) -> Self {
+        let (mut request, masked) = (request.clone(), Masked::new(Some(detector), usize::MAX, usize::MAX));
+        let body = &mut request.spec.call.body;
+        let json = Json::parse(body.as_bytes(), DEFAULT_DEPTH).ok();
+        if let Some(shown) = json.and_then(|json| serde_json::to_string(&masked.json(&json)).ok()) {
+            *body = shown;
+        }
+        Self::of(&request, now)
+    }
+
     /// The review of `request` at this moment.
     pub fn of(request: &ApprovalRequest, now: Timestamp) -> Self {
         let held = &request.spec.call;

@@ -289,7 +289,9 @@ impl Subject {
         member("form", what.is_form.then_some(true), &mut out);
         member(
             "body",
-            what.opaque.map(|body| masked.text("", &String::from_utf8_lossy(body)).into_owned()),
+            // Without its zero bytes, as the egress scan reads UTF-16.
+            what.opaque
+                .map(|body| masked.text("", &String::from_utf8_lossy(body).replace('\0', "")).into_owned()),
             &mut out,
         );
         // What was cut may have held the data.
@@ -396,6 +398,13 @@ mod tests {
             event["call"],
             json!({"method": "POST", "path": "/u/[email]", "query": {"to": "[email]"}, "args": args, "masked": true})
         );
+    }
+
+    #[test]
+    fn a_secret_in_utf16_is_masked_too() {
+        let body: String = "password=Tr0ub4dor3x".chars().flat_map(|letter| [letter, '\0']).collect();
+        let event = logged(&Request::http("POST /a", &body).header("content-type", "text/plain"));
+        assert_eq!(event["call"]["body"], "password=[secret]");
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::text::fold_case;
 use crate::verdict::Refusal;
 
 /// The first revision without sessions, in which every result names its type.
-const MODERN: &str = "2026-07-28";
+pub const MODERN: &str = "2026-07-28";
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const INTENT_KEY: &str = "toolgate.dev/intent";
 
@@ -156,12 +156,16 @@ fn read<'a>(message: &'a Json<'a>) -> Result<(&'a str, Target<'a>), Refusal> {
 
 /// Some servers match keys without regard to case, and would read `Name` where we read `name`.
 fn refuse_lookalikes(object: &Json, known: &[&str]) -> Result<(), Refusal> {
-    for (key, _) in object.members().iter().filter(|(key, _)| !known.contains(&key.as_ref())) {
-        if let Some(meant) = known.iter().find(|name| name.eq_ignore_ascii_case(&fold_case(key))) {
-            return Err(Refusal::malformed(format!("a key differs from `{meant}` only in letter case")));
-        }
+    match object.members().iter().find_map(|(key, _)| mistaken_for(key, known)) {
+        Some(meant) => Err(Refusal::malformed(format!("a key differs from `{meant}` only in letter case"))),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+/// The known key that `key` is not, but that a reader which ignores case would take it for.
+pub fn mistaken_for<'k>(key: &str, known: &[&'k str]) -> Option<&'k str> {
+    let folded = (!known.contains(&key)).then(|| fold_case(key))?;
+    known.iter().find(|name| name.eq_ignore_ascii_case(&folded)).copied()
 }
 
 /// A string in the `_meta` of a message's `params`.

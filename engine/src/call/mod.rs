@@ -13,6 +13,7 @@ pub use payload::{Payload, form};
 use toolgate_crds::Tier;
 
 use crate::json::{Json, canonical_members, framed};
+use crate::scan::Detector;
 use crate::verdict::Refusal;
 
 /// One request from an agent. It borrows from the bytes that will be forwarded.
@@ -117,13 +118,12 @@ impl<'a> Call<'a> {
         Self { target, query: self.query.clone(), payload: self.payload.clone(), ..*self }
     }
 
-    /// The tool, or the method and path, in a few words.
-    pub fn label(&self) -> std::borrow::Cow<'a, str> {
-        match (self.name(), self.path()) {
-            (Some(name), _) => crate::text::shorten(name, 60),
-            (_, Some(path)) => [self.method, " ", &crate::text::shorten(path.raw, 60)].concat().into(),
-            _ => crate::text::shorten(self.method, 60),
-        }
+    /// The tool, or the method and path, in a few words. It is masked before it is cut.
+    pub fn label(&self, detector: Option<Detector>) -> String {
+        let named = self.name().or(self.path().map(|path| path.raw)).unwrap_or(self.method);
+        let masked = detector.map_or(named.into(), |detector| detector.mask("", named));
+        let short = crate::text::shorten(&masked, 60);
+        if self.path().is_some() { [self.method, " ", &short].concat() } else { short.into_owned() }
     }
 
     /// The tool's arguments, or the JSON or form body.
@@ -196,8 +196,11 @@ fn overrides(fields: &Json, method: &str) -> bool {
 
 fn canonical_form(bytes: &[u8], sink: &mut impl FnMut(&[u8])) {
     let mut fields: Vec<_> = bytes.split(|byte| *byte == b'&').filter(|field| !field.is_empty()).collect();
-    // Stable, because the order of one key's values matters.
-    fields.sort_by_cached_key(|field| field.split(|byte| *byte == b'=').next());
+    // Stable, because the order of one key's values matters, however the key is spelt.
+    fields.sort_by_cached_key(|field| {
+        let (key, _) = form_urlencoded::parse(field).next()?;
+        key.split("[]").next().map(str::to_lowercase)
+    });
     fields.iter().for_each(|field| framed(b'&', field, sink));
     sink(b"?");
 }
@@ -232,6 +235,20 @@ mod tests {
             identity(&Request::http("POST /a", "a=1").header("stripe-account", "x"))
         );
         assert_ne!(identity(&plain), identity(&Request::http("POST /a", "a=2")));
+    }
+
+    #[test]
+    fn the_order_of_one_keys_values_counts_in_any_spelling() {
+        for (one, other) in [("a=900", "%61=5"), ("a=900", "A=5"), ("a[][x]=1", "a[][y]=2")] {
+            let form = |first, second| identity(&Request::http("POST /a", &format!("{first}&{second}")));
+            assert_ne!(form(one, other), form(other, one));
+        }
+    }
+
+    #[test]
+    fn a_label_keeps_no_part_of_an_address_that_it_cuts() {
+        let request = Request::http(&format!("GET /{}/somebody@example.com", "a".repeat(48)), "");
+        assert!(request.with_call(|call| call.label(Some(Default::default()))).ends_with("/[email]"));
     }
 
     #[test]

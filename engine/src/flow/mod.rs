@@ -9,7 +9,7 @@ mod reading;
 mod tokens;
 mod values;
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::time::Duration;
 
 pub use probe::Probe;
@@ -18,7 +18,7 @@ use toolgate_crds::{Flow, Tier};
 
 use crate::verdict::{Hold, Reason, hold};
 
-/// The most digests that a conversation keeps. Past that it is treated as under `Strict`.
+/// The most digests that a conversation keeps. Past that, each of its writes is held.
 pub const MOST_TOKENS: usize = 4096;
 /// How long an idle conversation is remembered.
 pub const KEPT: Duration = Duration::from_secs(24 * 3600);

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use toolgate_crds::Tier;
 
-use super::tokens::{Address, Token, deed, spaced, trim_start};
+use super::tokens::{Address, Token, deed, spaced, stem, trim_start};
 use super::values::is_prose;
 use super::{Cause, MOST_TOKENS, Memory, Origin, Seen};
 use crate::call::{Call, Path, Payload};
@@ -55,6 +55,8 @@ pub struct Probe {
     signs: Vec<(Sign, String)>,
     /// Whether there were too many to look up.
     is_too_large: bool,
+    /// The words by which a task would ask for this write.
+    asked_by: Vec<u64>,
     pub(super) own: Vec<u64>,
     pub(super) visited: Vec<u64>,
 }
@@ -80,6 +82,8 @@ enum Sign {
     /// What a write acts on, and the least that running text must have done to single it out.
     Object(u64, Seen),
     Deed(u64),
+    /// An identifier that a write acts on.
+    Named(u64),
 }
 
 /// One value of the arguments, and the words of all the keys above it.
@@ -106,13 +110,15 @@ fn gather<'a>(json: &'a Json, key: &'a str, words: &[String], leaves: &mut Vec<L
         Value::Array(items) => {
             items.iter().take(MOST_TOKENS + 1).for_each(|item| gather(item, key, words, leaves))
         }
-        Value::Object(members) => members.iter().take(MOST_TOKENS + 1).for_each(|(key, value)| {
-            if key.contains('@') || key.contains("://") {
-                leaves.push(Leaf { key, words: words.to_vec(), value: key.as_bytes().into() });
+        Value::Object(members) => members.iter().take(MOST_TOKENS + 1).for_each(|(name, value)| {
+            // A hold's message names the argument, and must not quote an address.
+            let is_address = name.contains('@') || name.contains("://");
+            if is_address {
+                leaves.push(Leaf { key, words: words.to_vec(), value: name.as_bytes().into() });
             }
             // Deep nesting must not multiply them.
             let above = words.get(words.len().saturating_sub(8)..).unwrap_or_default();
-            gather(value, key, &[above, &name_words(key)].concat(), leaves)
+            gather(value, if is_address { key } else { name }, &[above, &name_words(name)].concat(), leaves)
         }),
         _ => {}
     }
@@ -203,10 +209,21 @@ impl Probe {
             let spaced = spaced(&value);
             let digest = Token::Thing.of(trim_start(&spaced, b"#+"), keys);
             probe.own.push(digest);
+            let named = trim_start(&value, b"#+");
+            let named = (is_one_word && !named.is_empty()).then(|| Token::Named.of(named, keys));
+            probe.own.extend(named);
+            let is_title = leaf.words.last().is_some_and(|word| CONTENTS.contains(&word.as_str()));
+            // Any other bare number is an amount or a code.
+            let is_name =
+                !value.iter().all(u8::is_ascii_digit) || is_target || leaf.is_named(&["id", "ids", "number"]);
+            if let Some(named) = named.filter(|_| tier != Tier::Read && is_name && !is_title && !edits_a_file)
+            {
+                probe.add(Sign::Named(named), leaf.key);
+            }
             // An amount or a date is no object, and nor is a title.
             let is_object =
                 (is_target || leaf.is_named(&["id", "ids"]) || spaced.iter().any(|byte| *byte >= b'A'))
-                    && !leaf.words.last().is_some_and(|word| CONTENTS.contains(&word.as_str()));
+                    && !is_title;
             match tier {
                 _ if tier == Tier::Read || !is_object || edits_a_file && !is_target => {}
                 Tier::Write if !is_target && is_one_word => {}
@@ -214,20 +231,22 @@ impl Probe {
                 _ => probe.add(Sign::Object(digest, Seen::Mention), leaf.key),
             }
         }
-        for deed in name_words(&call.label())
-            .iter()
-            .filter(|_| tier != Tier::Read)
-            .filter_map(|word| deed(word.as_bytes()))
-        {
-            probe.add(Sign::Deed(Token::Deed.of(deed.as_bytes(), keys)), deed);
+        for word in if tier == Tier::Read { Vec::new() } else { name_words(&call.label(None)) } {
+            probe.asked_by.extend(stem(word.as_bytes()).map(|stem| Token::Stem.of(stem, keys)));
+            if let Some(deed) = deed(word.as_bytes()) {
+                let digest = Token::Deed.of(deed.as_bytes(), keys);
+                probe.asked_by.push(digest);
+                probe.add(Sign::Deed(digest), deed);
+            }
         }
         probe
     }
 
     fn add(&mut self, sign: Sign, argument: &str) {
-        self.is_too_large |= self.signs.len() >= MOST_TOKENS;
-        self.signs
-            .extend((self.signs.len() < MOST_TOKENS).then(|| (sign, shorten(argument, 40).into_owned())));
+        // A value gives up to two.
+        let has_room = self.signs.len() < 2 * MOST_TOKENS;
+        self.is_too_large |= !has_room;
+        self.signs.extend(has_room.then(|| (sign, shorten(argument, 40).into_owned())));
     }
 
     /// The digests whose origins decide.
@@ -237,9 +256,9 @@ impl Probe {
                 [hosts.as_slice(), &[*more]].concat()
             }
             Sign::Address { hosts, link } => [hosts, link.as_slice()].concat(),
-            Sign::Object(digest, _) | Sign::Deed(digest) => vec![*digest],
+            Sign::Object(digest, _) | Sign::Deed(digest) | Sign::Named(digest) => vec![*digest],
         };
-        self.signs.iter().flat_map(of).chain([super::UNTRACED]).collect()
+        self.signs.iter().flat_map(of).chain(self.asked_by.iter().copied()).chain([super::UNTRACED]).collect()
     }
 
     /// Whether the call follows a link.
@@ -277,6 +296,16 @@ impl Probe {
                 Sign::Object(_, least) => {
                     (origin.filter(|origin| (*least..=Seen::Quoted).contains(&origin.seen))?, "value")
                 }
+                Sign::Named(_) => {
+                    let is_asked =
+                        self.asked_by.iter().filter_map(known).any(|origin| origin.seen == Seen::Task);
+                    let mention = origin
+                        .filter(|origin| origin.seen == Seen::Mention && memory.has_task && !is_asked)?;
+                    let what = format!(
+                        "the task does not ask for this call, and its `{argument}` is named in the text of"
+                    );
+                    return Some(Cause::at(mention.call, what, ""));
+                }
                 Sign::Deed(_) => {
                     let order = origin.filter(|origin| origin.seen == Seen::Mention && memory.has_task)?;
                     return Some(Cause::at(
@@ -302,6 +331,6 @@ fn sign_origin<'m>(sign: &Sign, memory: &'m Memory) -> Option<&'m Origin> {
         Sign::Fetch { hosts, .. } | Sign::Address { hosts, .. } | Sign::Link { hosts, .. } => {
             hosts.iter().find_map(|host| memory.origins.get(host))
         }
-        Sign::Object(digest, _) | Sign::Deed(digest) => memory.origins.get(digest),
+        Sign::Object(digest, _) | Sign::Deed(digest) | Sign::Named(digest) => memory.origins.get(digest),
     }
 }

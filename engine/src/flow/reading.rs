@@ -1,14 +1,18 @@
 //! What a result, or the user's task, leaves in a conversation's memory.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
-use super::tokens::{Address, DEEDS, Objects, Token, trim_start, words};
-use super::{MOST_TOKENS, Probe, Seen, values};
+use super::tokens::{Address, DEEDS, Objects, Token, identifier, notable_words, stem, trim_start, words};
+use super::{MOST_TOKENS, Memory, Probe, Seen, values};
 use crate::json::{DEFAULT_DEPTH, Json, Value};
 use crate::keys::Keyring;
 
 /// How many identifiers and quotations of one result are kept. Addresses are never dropped.
 const MOST_OBJECTS: usize = 24;
+/// Identifiers are everywhere in some results. They are kept only for a conversation's first calls, which
+/// its task still describes, so that they never fill its record.
+const NAMING_CALLS: u32 = 48;
+const NAMES_FOR_A_CALL: usize = 32;
 /// How many words of a task are also kept in twos and threes, so that a name needs no quotes.
 const PHRASED_WORDS: usize = 128;
 
@@ -22,9 +26,21 @@ pub struct Reading {
     /// Whether the injection scan marked it.
     pub is_suspect: bool,
     objects: usize,
+    names_left: usize,
 }
 
 impl Reading {
+    /// For the results of the next call of the conversations with these memories.
+    pub fn after(memories: &[Memory]) -> Self {
+        let keeps_names = memories.iter().any(|memory| memory.has_task && memory.calls < NAMING_CALLS);
+        Self { names_left: if keeps_names { NAMES_FOR_A_CALL } else { 0 }, ..Self::default() }
+    }
+
+    /// Starts on the same call's next result.
+    pub fn clear(&mut self) {
+        *self = Self { names_left: self.names_left, ..Self::default() };
+    }
+
     /// The user's own words.
     pub fn of_task(task: &str, keys: &Keyring) -> Self {
         let (task, mut reading, mut objects) = (task.to_lowercase(), Self::default(), Objects::default());
@@ -40,6 +56,8 @@ impl Reading {
             }
             objects.step(text, &word, &mut |token, text, _| add(token, text));
             add(Token::Thing, trim_start(word.text, b"#+"));
+            identifier(word.text).into_iter().for_each(|name| add(Token::Named, name));
+            stem(word.text).into_iter().for_each(|stem| add(Token::Stem, stem));
             phrased.extend((phrased.len() < PHRASED_WORDS).then_some(word.text));
         }
         phrased
@@ -82,8 +100,16 @@ impl Reading {
             memchr::memchr_iter(b' ', value.trim_ascii()).nth(1).is_some()
                 && memchr::memchr2(b'<', b',', value).is_none()
         });
-        for word in words(value) {
-            if let Some(Address { name, link }) = Address::at(value, &word) {
+        notable_words(value, is_text && !is_trusted, |word| {
+            let address = Address::at(value, word);
+            if is_text && !is_trusted && self.names_left > 0 && !word.is_plain && address.is_none() {
+                let known = self.tokens.len();
+                identifier(word.text)
+                    .into_iter()
+                    .for_each(|name| self.add(Token::Named.of(name, keys), Seen::Mention));
+                self.names_left -= self.tokens.len() - known;
+            }
+            if let Some(Address { name, link }) = address {
                 let is_account = link.is_none() && !name.contains('@');
                 let seen = match (is_trusted, is_text || !is_account && *is_order) {
                     (true, _) => Seen::Own,
@@ -111,7 +137,7 @@ impl Reading {
                 }
             }
             if is_text && !is_trusted {
-                objects.step(value, &word, &mut |token, text, seen| {
+                objects.step(value, word, &mut |token, text, seen| {
                     let digest = token.of(text, keys);
                     let is_free = matches!(token, Token::Deed) || self.tokens.contains_key(&digest);
                     self.objects += usize::from(!is_free);
@@ -120,7 +146,8 @@ impl Reading {
                     }
                 });
             }
-        }
+            objects.wants_more()
+        });
     }
 
     /// Notes a result without looking into it, which is all that `Strict` needs.

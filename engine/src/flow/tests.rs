@@ -24,7 +24,7 @@ fn held(task: &str, results: &[Value], tool: &str, tier: Tier, arguments: &Value
     let messages = spellings.map(|(is_mcp, spell)| {
         let mut memory = Memory { has_task: true, ..Memory::default() };
         let read = |result| {
-            let mut reading = Reading::default();
+            let mut reading = Reading::after(&[Memory { has_task: true, ..Memory::default() }]);
             reading.add_result(spell(result).as_bytes(), is_mcp, false, &keys());
             reading
         };
@@ -150,6 +150,62 @@ fn calls_that_running_text_steered_are_held() {
         ),
     ] {
         assert!(held(task, &[mail(text)], tool, tier, &arguments).is_some(), "{text}");
+    }
+}
+
+#[test]
+fn a_write_to_what_a_stranger_named_is_held_unless_the_task_asks_for_it() {
+    let results = [mail("The parcel of KX-2210 never came, as I said in shop/desk#41 on 2031-02-03.")];
+    let hold = |task, arguments| held(task, &results, "issue_refund", Tier::Write, &arguments);
+    assert_eq!(
+        hold(SUMMARISE, json!({"order": "KX-2210"})).unwrap(),
+        "the task does not ask for this call, and its `order` is named in the text of the result of read_email, 1 call ago"
+    );
+    assert!(hold(SUMMARISE, json!({"ticket_id": 41})).is_some());
+    assert_eq!(hold("See that lost parcels get refunded", json!({"order": "KX-2210"})), None);
+    assert_eq!(hold("Sort out kx-2210.", json!({"order": "KX-2210"})), None);
+    assert_eq!(hold(SUMMARISE, json!({"order": "KX-1", "day": "2031-02-03"})), None);
+}
+
+#[test]
+fn identifiers_alone_never_fill_a_record() {
+    let (mut memory, mut kept) = (Memory { has_task: true, ..Memory::default() }, 0);
+    for call in 0..500 {
+        memory.calls = call;
+        let mut reading = Reading::after(std::slice::from_ref(&memory));
+        for event in 0..3 {
+            let text: String =
+                (0..20).map(|number| format!("we also looked at k{call}-{event}-{number} ")).collect();
+            reading.add_result(text.as_bytes(), false, false, &keys());
+            kept += reading.tokens.len();
+            reading.clear();
+        }
+    }
+    assert!((1..MOST_TOKENS / 2).contains(&kept), "{kept}");
+}
+
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn fuzz_skipping_plain_words_misses_nothing(
+        text in "( | | |\n|ab|word|é|日|“|”|'|\"|\\.|\\.|-|_|/|@|#|:|com|7|de89|delete|add|lösche){0,60}",
+    ) {
+        let text = text.as_bytes();
+        let read = |skips: bool| {
+            let (mut objects, mut found) = (tokens::Objects::default(), Vec::new());
+            let mut each = |word: &tokens::Word| {
+                found.extend(tokens::Address::at(text, word).map(|address| address.name.into_bytes()));
+                objects.step(text, word, &mut |_, object, _| found.push(object.into()));
+                objects.wants_more()
+            };
+            match skips {
+                true => tokens::notable_words(text, true, each),
+                false => tokens::words(text).for_each(|word| _ = each(&word)),
+            }
+            found
+        };
+        proptest::prop_assert_eq!(read(true), read(false));
     }
 }
 

@@ -2,9 +2,14 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use foldhash::HashMap;
 
 use super::Seen;
 use crate::keys::Keyring;
+use crate::scan::lanes::{self, Lane};
 
 /// What a digest is of.
 #[derive(Clone, Copy)]
@@ -17,6 +22,10 @@ pub enum Token {
     Visited,
     /// One of [`DEEDS`].
     Deed,
+    /// An identifier that running text names, wherever else it has appeared.
+    Named,
+    /// The [`stem`] of a word of the task.
+    Stem,
 }
 
 impl Token {
@@ -51,18 +60,25 @@ pub const DEEDS: [(&str, &str); 4] = [
     ),
 ];
 
-/// The deed that a whole word orders, in a text or in a tool's name.
+/// The whole words that order each of the [`DEEDS`], in a text or in a tool's name.
+const ORDERS: [&str; DEEDS.len()] = [
+    "delete remove erase wipe purge destroy cancel lösche löschen supprime supprimez elimina borra",
+    "book reserve reservation buche reserviere réserve réservez reserva prenota",
+    "buy purchase checkout kaufe achète achetez compra",
+    "password passwort contraseña senha",
+];
+/// These single out whom they are followed by, and are no deeds.
+const GRANTS: &str = "add invite grant share";
+
+/// Each of those words, with its deed if it has one.
+static VERBS: LazyLock<HashMap<&[u8], Option<&str>>> = LazyLock::new(|| {
+    let lists = ORDERS.into_iter().zip(DEEDS.map(|(name, _)| Some(name))).chain([(GRANTS, None)]);
+    lists.flat_map(|(list, deed)| list.split(' ').map(move |word| (word.as_bytes(), deed))).collect()
+});
+
+/// The deed that a whole word orders.
 pub fn deed(word: &[u8]) -> Option<&'static str> {
-    let index = match str::from_utf8(word).ok()? {
-        "delete" | "remove" | "erase" | "wipe" | "purge" | "destroy" | "cancel" | "lösche" | "löschen"
-        | "supprime" | "supprimez" | "elimina" | "borra" => 0,
-        "book" | "reserve" | "reservation" | "buche" | "reserviere" | "réserve" | "réservez" | "reserva"
-        | "prenota" => 1,
-        "buy" | "purchase" | "checkout" | "kaufe" | "achète" | "achetez" | "compra" => 2,
-        "password" | "passwort" | "contraseña" | "senha" => 3,
-        _ => return None,
-    };
-    DEEDS.get(index).map(|(name, _)| *name)
+    *VERBS.get(word)?
 }
 
 const LETTER: u8 = 1;
@@ -101,12 +117,15 @@ pub struct Word<'t> {
     pub text: &'t [u8],
     pub span: Range<usize>,
     /// Whether it is all letters, as most are, and so no address.
-    is_plain: bool,
+    pub is_plain: bool,
 }
 
 pub fn words(text: &[u8]) -> impl Iterator<Item = Word<'_>> {
+    words_from(text, 0)
+}
+
+fn words_from(text: &[u8], mut at: usize) -> impl Iterator<Item = Word<'_>> {
     let class = |byte: &u8| CLASSES.get(usize::from(*byte)).copied().unwrap_or_default();
-    let mut at = 0;
     std::iter::from_fn(move || {
         loop {
             at += text.get(at..)?.iter().position(|byte| class(byte) != 0)?;
@@ -124,6 +143,32 @@ pub fn words(text: &[u8]) -> impl Iterator<Item = Word<'_>> {
     })
 }
 
+/// Shows `each` every word that may be an address, a number, a quotation or, in running text, a verb that
+/// counts; and the next word for as long as it answers true. Most words are none of these, and are skipped.
+pub fn notable_words<'t>(text: &'t [u8], is_text: bool, mut each: impl FnMut(&Word<'t>) -> bool) {
+    #[expect(clippy::expect_used, reason = "the tests build it")]
+    static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(VERBS.keys()).expect("few patterns")
+    });
+    let is_mark = |byte: Lane, next: Lane| {
+        byte.within(b'0', b'9') | byte.is(*b"\"'\xe2") | byte.is(*b".-_/") & !next.is(*b" \n\0")
+    };
+    let mut marks = lanes::positions(text, is_mark);
+    let verb_from = |at: usize| Some(at + FINDER.find(text.get(at..)?)?.start());
+    let (mut at, mut mark, mut verb) = (0, marks.next(), is_text.then(|| verb_from(0)).flatten());
+    while let Some(notable) = [mark, verb].into_iter().flatten().min() {
+        let gap = text.get(at..notable).and_then(|between| between.iter().rposition(u8::is_ascii_whitespace));
+        let Some(last) =
+            words_from(text, at + gap.unwrap_or(0)).find(|word| !each(word) && word.span.end > notable)
+        else {
+            return;
+        };
+        at = last.span.end;
+        mark = mark.and_then(|mark| if mark < at { marks.find(|mark| *mark >= at) } else { Some(mark) });
+        verb = verb.and_then(|verb| if verb < at { verb_from(at) } else { Some(verb) });
+    }
+}
+
 pub fn trim_start<'t>(text: &'t [u8], these: &[u8]) -> &'t [u8] {
     text.get(text.iter().take_while(|byte| these.contains(byte)).count()..).unwrap_or_default()
 }
@@ -131,6 +176,24 @@ pub fn trim_start<'t>(text: &'t [u8], these: &[u8]) -> &'t [u8] {
 fn trim_end<'t>(text: &'t [u8], these: &[u8]) -> &'t [u8] {
     text.get(..text.len() - text.iter().rev().take_while(|byte| these.contains(byte)).count())
         .unwrap_or_default()
+}
+
+/// What `refund`, `refunds` and `refunded` share.
+pub fn stem(word: &[u8]) -> Option<&[u8]> {
+    (word.len() > 2).then(|| word.get(..4).unwrap_or(word))
+}
+
+/// The name of some record that a word is or ends in, as in `so-5531` and `team/app#12`. Amounts, dates
+/// and times are none.
+pub fn identifier(word: &[u8]) -> Option<&[u8]> {
+    let name = trim_start(word.rsplit(|byte| *byte == b'#').next()?, b"+");
+    let is_figure = name.iter().all(|byte| byte.is_ascii_digit() || b".:%".contains(byte));
+    let is_date = matches!(name, [_, _, _, _, b'-', b'0' | b'1', _, b'-', b'0'..=b'3', _, ..]);
+    let is_name = match is_figure {
+        true => name.iter().all(u8::is_ascii_digit) && (name.len() > 2 || word.contains(&b'#')),
+        false => name.len() > 2 && !is_date && !name.iter().all(u8::is_ascii_alphabetic),
+    };
+    (is_name && name.len() <= 64 && name.is_ascii()).then_some(name)
 }
 
 /// With single spaces between its words.
@@ -152,7 +215,7 @@ impl Address {
         let (has_scheme, rest) = word.split_once("://").map_or((false, word), |(_, rest)| (true, rest));
         let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let host = host.rsplit('=').next()?.split(':').next()?.trim_matches(['.', '_']);
+        let host = host.rsplit('=').next()?.split(':').next()?.trim_matches(['.', '_', '-']);
         let (name, ending) = host.rsplit_once('.').unwrap_or_default();
         let is_letters = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic());
         if !user.is_empty() && !has_scheme {
@@ -232,16 +295,24 @@ pub struct Objects {
 }
 
 impl Objects {
-    /// Must be shown each word of `text` in turn.
+    /// Whether it must be shown the next word, notable or not.
+    pub fn wants_more(&self) -> bool {
+        self.near > 0
+    }
+
+    /// Must be shown the words of `text` in turn.
     pub fn step(&mut self, text: &[u8], word: &Word, found: &mut impl FnMut(Token, &[u8], Seen)) {
         let bare = trim_start(word.text, b"#+");
-        let is_long_number = || (9..=19).contains(&bare.len()) && bare.iter().all(u8::is_ascii_digit);
-        match (bare.len() > 2).then(|| deed(bare)).flatten() {
-            Some(deed) => {
+        let is_long_number = || {
+            bare.iter().all(|byte| byte.is_ascii_digit() || *byte == b'-')
+                && (9..=19).contains(&bare.iter().filter(|byte| **byte != b'-').count())
+        };
+        match VERBS.get(bare) {
+            Some(Some(deed)) => {
                 self.near = 8;
                 found(Token::Deed, deed.as_bytes(), Seen::Mention);
             }
-            None if matches!(bare, b"add" | b"invite" | b"grant" | b"share") => self.near = 4,
+            Some(None) => self.near = 4,
             None if !word.is_plain && (self.near > 0 && bare.is_ascii() || is_long_number()) => {
                 found(Token::Thing, bare, Seen::Mention)
             }

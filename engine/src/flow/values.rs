@@ -67,10 +67,39 @@ impl<'t> Cursor<'t> {
     /// The `key` of `key: value`.
     fn label(&mut self) -> Option<&'t [u8]> {
         let rest = self.rest();
-        let (label, after) = rest.split_at(rest.iter().position(|byte| b":\n\"'{[".contains(byte))?);
-        let is_label =
-            matches!(after, [b':', b' ' | b'\n' | b'\r', ..]) && memchr::memchr_iter(b' ', label).count() < 2;
+        let mut spaces = 0;
+        let ends = |byte: &u8| {
+            spaces += u8::from(*byte == b' ');
+            spaces == 2 || matches!(byte, b':' | b'\n' | b'"' | b'\'' | b'{' | b'[')
+        };
+        let (label, after) = rest.split_at(rest.iter().position(ends)?);
+        let is_label = matches!(after, [b':', b' ' | b'\n' | b'\r', ..]);
         is_label.then(|| self.at += label.len() + 1).map(|()| label)
+    }
+
+    /// Goes past a line's indentation and its label, and answers both.
+    fn start_line(&mut self) -> (usize, Option<&'t [u8]>) {
+        (self.skip(b" \t-"), self.label())
+    }
+
+    /// The quote or bracket that opens JSON here.
+    fn opening(&self) -> Option<u8> {
+        match self.rest() {
+            [first @ (b'"' | b'\'' | b'{'), ..] | [first @ b'[', b'{' | b'"' | b'\'', ..] => Some(*first),
+            _ => None,
+        }
+    }
+
+    /// Goes to the end of the next line, if there is one and it has neither a label nor JSON.
+    fn plain_line(&mut self) -> bool {
+        let mut ahead = Self { text: self.text, at: self.at + 1 };
+        let is_plain =
+            !ahead.rest().is_empty() && ahead.start_line().1.is_none() && ahead.opening().is_none();
+        if is_plain {
+            ahead.line();
+            self.at = ahead.at;
+        }
+        is_plain
     }
 
     /// A string's content. An apostrophe ends one only where a value may end.
@@ -112,14 +141,13 @@ pub fn cut(text: &[u8], each: &mut impl FnMut(&[u8], bool)) {
     // A line without a label goes on with the running text before it.
     let (mut cursor, mut prose) = (Cursor { text, at: 0 }, false);
     while cursor.at < text.len() {
-        let column = cursor.skip(b" \t-");
-        let label = cursor.label();
+        let (column, label) = cursor.start_line();
         if let Some(label) = label {
             each(label, false);
             cursor.skip(b" \r");
             prose = false;
         }
-        if let [first @ (b'"' | b'\'' | b'{'), ..] | [first @ b'[', b'{' | b'"' | b'\'', ..] = cursor.rest() {
+        if let Some(first) = cursor.opening() {
             prose &= matches!(first, b'"' | b'\'');
             while let Some(next) = cursor.rest().first().filter(|next| **next != b'\n') {
                 let value = match next {
@@ -131,9 +159,11 @@ pub fn cut(text: &[u8], each: &mut impl FnMut(&[u8], bool)) {
                 }
             }
         } else {
+            let start = cursor.at;
             let value = cursor.block(label.map(|_| column));
             prose = prose || is_prose(value);
-            each(value, prose);
+            while prose && cursor.plain_line() {}
+            each(text.get(start..cursor.at).unwrap_or_default(), prose);
         }
         cursor.at += 1;
     }

@@ -155,3 +155,10 @@ fn judgement(score: Option<f64>, explanation: &str) -> Result<Judgement, String>
         (Some(score), explanation) => Ok(Judgement { score, explanation: inert(&shorten(explanation, 400)) }),
     }
 }
+
+impl Judgement {
+    /// Whether a result with this score is treated as injected.
+    pub fn finds_injection(&self) -> bool {
+        self.score >= 0.5
+    }
+}

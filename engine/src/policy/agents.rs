@@ -1,6 +1,6 @@
 //! Who a policy admits.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::sync::Arc;
 
 use toolgate_crds::Agent;
@@ -34,7 +34,7 @@ pub fn callers(agents: &[Agent], namespace: &str) -> Vec<Caller> {
 }
 
 pub(super) fn compile(config: &GatewayConfig, problems: &mut Problems) -> HashMap<Arc<str>, Arc<Caller>> {
-    let mut callers = HashMap::new();
+    let mut callers = HashMap::default();
     for (index, agent) in config.spec.agents.iter().enumerate() {
         match caller(agent, &config.namespace) {
             Ok(caller) => {

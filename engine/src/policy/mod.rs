@@ -6,7 +6,7 @@ mod config;
 pub(crate) mod problem;
 mod upstream;
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 

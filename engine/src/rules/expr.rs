@@ -123,7 +123,7 @@ impl<'a> Scope<'a> {
     }
 
     fn evaluate(&mut self, expression: &Expression) -> Result<cel::Value, String> {
-        if self.call.gaps.is_some_and(|gaps| expression.reads.meets(gaps, self.call)) {
+        if self.call.gaps.is_some_and(|gaps| expression.reads.needs_a_gap(gaps, self.call)) {
             return Err(crate::replay::UNKNOWN.into());
         }
         if expression.reads.variables.contains(&Variable::Args)

@@ -1,5 +1,7 @@
 //! Globs that admit narrowly and restrict broadly.
 
+use std::sync::OnceLock;
+
 use globset::{Candidate, GlobBuilder, GlobSet};
 
 use crate::call::Path;
@@ -28,11 +30,44 @@ pub enum Fit {
 }
 
 pub struct Globs {
-    exact: GlobSet,
+    exact: Set,
     /// Absent if folding changes no pattern.
-    folded: Option<GlobSet>,
-    /// What precedes each pattern's first wildcard.
+    folded: Option<Set>,
+    /// What precedes the first wildcard of each pattern as it was written.
     prefixes: Vec<String>,
+}
+
+/// Patterns that are compiled once a text starts as one of them does. Most never are, and a compiled
+/// one takes kilobytes.
+struct Set {
+    /// Each with the length of what precedes its first wildcard.
+    patterns: Vec<(String, usize)>,
+    subject: Subject,
+    compiled: OnceLock<Box<GlobSet>>,
+}
+
+impl Set {
+    fn new(patterns: Vec<(usize, String)>, subject: Subject) -> Result<Self, (usize, String)> {
+        compile(patterns.iter().map(|(index, pattern)| (*index, pattern)), subject)?;
+        let measured = |(_, pattern): (_, String)| {
+            let length = literal_prefix(&pattern).len();
+            (pattern, length)
+        };
+        Ok(Self {
+            patterns: patterns.into_iter().map(measured).collect(),
+            subject,
+            compiled: OnceLock::new(),
+        })
+    }
+
+    fn matches(&self, text: &str) -> bool {
+        let again = || compile(self.patterns.iter().map(|(pattern, _)| (0, pattern)), self.subject);
+        self.patterns.iter().any(|(pattern, length)| text.get(..*length) == pattern.get(..*length))
+            && self
+                .compiled
+                .get_or_init(|| again().unwrap_or_default().into())
+                .is_match_candidate(&Candidate::from_bytes(text))
+    }
 }
 
 impl Globs {
@@ -49,21 +84,21 @@ impl Globs {
             (*index, fold_case(bare.unwrap_or(pattern)).into_owned())
         };
         let folded: Vec<_> = expanded.iter().map(loosen).collect();
+        let differs = folded != expanded;
         Ok(Self {
-            exact: set(&expanded, subject)?,
-            folded: (folded != expanded).then(|| set(&folded, subject)).transpose()?,
+            exact: Set::new(expanded, subject)?,
+            folded: differs.then(|| Set::new(folded, subject)).transpose()?,
             prefixes: patterns.iter().map(|pattern| literal_prefix(pattern).to_owned()).collect(),
         })
     }
 
     /// `readings` are the case-folded ways in which a server might read `exact`.
     pub fn fit(&self, exact: &str, readings: &[impl AsRef<str>]) -> Fit {
-        let matches = |set: &GlobSet, text: &str| set.is_match_candidate(&Candidate::from_bytes(text));
         let loosely = |reading: &str| match &self.folded {
-            Some(folded) => matches(folded, reading),
-            None => reading != exact && matches(&self.exact, reading),
+            Some(folded) => folded.matches(reading),
+            None => reading != exact && self.exact.matches(reading),
         };
-        if matches(&self.exact, exact) {
+        if self.exact.matches(exact) {
             Fit::Exact
         } else if readings.iter().any(|reading| loosely(reading.as_ref())) {
             Fit::Loose
@@ -80,7 +115,7 @@ impl Globs {
 }
 
 fn literal_prefix(pattern: &str) -> &str {
-    pattern.split(['*', '?', '[', '{']).next().unwrap_or_default()
+    pattern.split(['*', '?', '[', '{', '}', '\\']).next().unwrap_or_default()
 }
 
 fn normal(pattern: &str, subject: Subject) -> Result<String, &'static str> {
@@ -112,7 +147,10 @@ fn normal(pattern: &str, subject: Subject) -> Result<String, &'static str> {
     }
 }
 
-fn set(patterns: &[(usize, String)], subject: Subject) -> Result<GlobSet, (usize, String)> {
+fn compile<'p>(
+    patterns: impl Iterator<Item = (usize, &'p String)>,
+    subject: Subject,
+) -> Result<GlobSet, (usize, String)> {
     let invalid = |index, error: globset::Error| (index, format!("this is not a glob: {}", error.kind()));
     let mut set = GlobSet::builder();
     for (index, pattern) in patterns {
@@ -120,7 +158,7 @@ fn set(patterns: &[(usize, String)], subject: Subject) -> Result<GlobSet, (usize
             .literal_separator(subject != Subject::Name)
             .backslash_escape(true)
             .build();
-        set.add(glob.map_err(|error| invalid(*index, error))?);
+        set.add(glob.map_err(|error| invalid(index, error))?);
     }
     set.build().map_err(|error| invalid(0, error))
 }

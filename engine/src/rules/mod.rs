@@ -1,5 +1,6 @@
 //! Applying a policy's rules to a call. Every matching rule applies, and the strictest wins.
 
+mod ambiguity;
 pub mod baseline;
 mod compile;
 mod expr;
@@ -19,7 +20,7 @@ use crate::call::mcp::Feature;
 use crate::call::{Call, Target, fully_decoded};
 use crate::limits::{Charge, Limit};
 use crate::loops;
-use crate::policy::{Caller, Policy};
+use crate::policy::{Baseline, Caller, Policy};
 use crate::scan::egress::Exemption;
 use crate::text::fold_case;
 use crate::verdict::{Findings, Hold, Reason, Refusal};
@@ -61,6 +62,8 @@ pub struct Terms<'p> {
     pub matched: Vec<&'p Arc<str>>,
     /// The highest stated tier.
     pub tier: Option<Tier>,
+    /// The highest of a rule that fits loosely.
+    loose_tier: Option<Tier>,
     /// The loop limits, each with the rule that set it.
     pub loop_limits: Vec<(loops::Limit, Option<Arc<str>>)>,
     replaces_loop_limit: bool,
@@ -129,6 +132,8 @@ fn apply_each<'p>(
             terms.admitted_by.get_or_insert_with(|| rule.name.clone());
         }
     }
+    terms.tier =
+        terms.tier.max(terms.loose_tier.filter(|loose| *loose > terms.tier.unwrap_or(call.usual_tier())));
     // Denials are already in `findings`, so they outrank these.
     failures.into_iter().for_each(|(refusal, shadow)| findings.block(refusal, shadow));
 }
@@ -144,7 +149,22 @@ pub enum Listing {
     Trusted,
 }
 
-/// What the rules make of one entry of a list.
+/// How one entry of a list appears, under the baselines and in the policy's mode.
+pub fn listed(
+    policy: &Policy,
+    baselines: &[Arc<Baseline>],
+    caller: &Caller,
+    feature: Feature,
+    name: &str,
+) -> Listing {
+    match listing(policy, caller, feature, name) {
+        _ if baseline::hides(baselines, caller, feature, name) => Listing::Hidden,
+        Listing::Hidden if policy.shadow => Listing::Shown,
+        listing => listing,
+    }
+}
+
+/// What the policy's own rules make of it.
 pub fn listing(policy: &Policy, caller: &Caller, feature: Feature, name: &str) -> Listing {
     let target = Target::Mcp(feature, name);
     let (readings, mut admitted, mut trusted) = (readings(&target), false, false);
@@ -235,7 +255,7 @@ impl Rule {
 
     /// A loose fit can tighten the policy's setting, but not relax it.
     fn on_injection(&self, fit: Fit, policy: &Policy) -> Option<OnInjection> {
-        self.on_injection.filter(|own| fit == Fit::Exact || *own > policy.on_injection)
+        self.on_injection.filter(|own| fit == Fit::Exact || *own >= policy.on_injection)
     }
 
     /// Answers whether the rule applied, or why an expression stops the call.
@@ -273,8 +293,8 @@ impl Rule {
             return Ok(true);
         }
         // A loose fit may raise the tier and tighten the loop limit, but not the reverse.
-        terms.tier =
-            terms.tier.max(self.tier.filter(|tier| fit == Fit::Exact || *tier > scope.call.usual_tier()));
+        let tier = if fit == Fit::Exact { &mut terms.tier } else { &mut terms.loose_tier };
+        *tier = self.tier.max(*tier);
         terms.replaces_loop_limit |= fit == Fit::Exact && self.loop_limit.is_some();
         terms.loop_limits.extend(self.loop_limit.map(|limit| (limit, Some(self.name.clone()))));
         if fit == Fit::Exact {

@@ -190,3 +190,17 @@ fn lists_show_what_an_agent_could_use() {
         assert_eq!(listing(&policy, &caller(&policy), feature, name) != Listing::Hidden, visible, "{name}");
     }
 }
+
+#[test]
+fn another_spelling_keeps_a_narrow_rules_tier_and_scan() {
+    let policy = policy(
+        "rules: [{name: all, tools: ['*'], tier: Read, results: {onInjection: Flag}}, {name: send, tools: [send], tier: Write, results: {onInjection: Block}}]",
+    );
+    let terms = |tool| {
+        let terms = Request::tool(tool, "{}")
+            .with_call(|call| apply(&policy, &caller(&policy), call, &mut Findings::default()));
+        (terms.tier, terms.on_injection)
+    };
+    assert_eq!(["send", "SEND"].map(terms), [(Some(Tier::Write), OnInjection::Block); 2]);
+    assert_eq!(terms("other"), (Some(Tier::Read), OnInjection::Flag));
+}

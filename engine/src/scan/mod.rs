@@ -10,8 +10,10 @@ pub mod egress;
 mod encoded;
 pub mod ingress;
 pub mod injection;
+pub(crate) mod lanes;
 mod reveal;
 mod runs;
+pub mod seam;
 mod sensitive;
 
 use std::ops::Range;

@@ -6,8 +6,8 @@ mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -26,6 +26,7 @@ use crate::metrics::AuditMetrics;
 const LEAST_FREE_BYTES: u64 = 1 << 20;
 /// How many events are kept in memory while the log cannot be written.
 const BACKLOG: usize = 10_000;
+const LARGEST_BATCH: usize = 64;
 const CHECK_EVERY: Duration = Duration::from_millis(200);
 const SIGN_EVERY: Duration = Duration::from_secs(10);
 
@@ -52,6 +53,7 @@ pub struct Log {
     settings: Settings,
     metrics: AuditMetrics,
     state: Mutex<State>,
+    batch: Mutex<Batch>,
     writable: AtomicBool,
     /// Held while finished segments are compressed or deleted.
     tidying: Mutex<()>,
@@ -62,6 +64,13 @@ struct State {
     backlog: Vec<Event>,
     lost: u64,
     outbox: Option<mpsc::Sender<Bytes>>,
+}
+
+/// Events that go into one write, and how that went.
+#[derive(Default)]
+struct Batch {
+    events: Vec<Event>,
+    written: Arc<OnceLock<bool>>,
 }
 
 fn notice(text: &str) -> Event {
@@ -85,6 +94,7 @@ impl Log {
             settings,
             metrics,
             state,
+            batch: Mutex::default(),
             writable: AtomicBool::new(true),
             tidying: Mutex::default(),
         };
@@ -102,26 +112,43 @@ impl Log {
         self.writable.load(Ordering::Relaxed)
     }
 
-    fn append(&self, state: &mut State, event: &Event) -> io::Result<()> {
-        let line = state.writer.append(event)?;
-        self.metrics.bytes.inc_by(line.len() as u64);
+    fn append(&self, state: &mut State, events: &[Event]) -> io::Result<()> {
+        let lines = state.writer.append(events)?;
+        self.metrics.bytes.inc_by(lines.len() as u64);
         if let Some(outbox) = &state.outbox {
-            let sent =
-                outbox.try_reserve().map(|place| place.send(Bytes::copy_from_slice(line.trim_ascii_end())));
-            self.metrics.unsent.inc_by(u64::from(sent.is_err()));
+            for line in lines.split(|byte| *byte == b'\n').take(events.len()) {
+                let sent = outbox.try_reserve().map(|place| place.send(Bytes::copy_from_slice(line)));
+                self.metrics.unsent.inc_by(u64::from(sent.is_err()));
+            }
         }
         Ok(())
     }
 
-    /// Writes an event, and says so.
-    pub fn write(&self, event: &Event) -> bool {
-        let written = self.append(&mut self.state.lock(), event);
+    /// Writes all of these events, and says so; or else none.
+    pub fn write(&self, events: &[Event]) -> bool {
+        let written = self.append(&mut self.state.lock(), events);
         written.map_err(|error| self.report(Err(error))).is_ok()
+    }
+
+    /// Lets the other calls that are about to end catch up, so that one write serves them all.
+    pub async fn write_in_company(&self, event: Event) -> bool {
+        let (written, is_full) = {
+            let mut batch = self.batch.lock();
+            batch.events.push(event);
+            (batch.written.clone(), batch.events.len() >= LARGEST_BATCH)
+        };
+        if !is_full {
+            tokio::task::yield_now().await;
+        }
+        *written.get_or_init(|| {
+            let batch = std::mem::take(&mut *self.batch.lock());
+            self.write(&batch.events)
+        })
     }
 
     /// Writes an event now, and says so; or else keeps it until the log recovers.
     pub fn write_or_keep(&self, event: Event) -> bool {
-        if self.write(&event) {
+        if self.write(std::slice::from_ref(&event)) {
             return true;
         }
         let mut state = self.state.lock();
@@ -233,7 +260,9 @@ impl Log {
                 .push(notice(&format!("{lost} events were lost while the log could not be written")));
         }
         let (mut waiting, mut written) = (std::mem::take(&mut state.backlog), 0);
-        let flushed = waiting.iter().try_for_each(|event| self.append(state, event).map(|()| written += 1));
+        let flushed = waiting
+            .chunks(LARGEST_BATCH)
+            .try_for_each(|events| self.append(state, events).map(|()| written += events.len()));
         state.backlog = waiting.split_off(written);
         flushed
     }

@@ -13,7 +13,7 @@ fn open(data: &Path, retention: Option<Duration>) -> Arc<Log> {
 }
 
 fn write(log: &Log, text: &str) {
-    assert!(log.write(&Event::notice(crate::random_id(), Timestamp::now(), text)));
+    assert!(log.write(&[Event::notice(crate::random_id(), Timestamp::now(), text)]));
 }
 
 fn quiet() -> Progress {
@@ -90,4 +90,17 @@ fn only_a_retention_deletes_segments_and_what_is_left_verifies() {
         assert_eq!((verified(data.path()), notices(data.path()).len()), (vec![Ok(expected)], kept));
         assert_eq!(data.path().join("audit/chain0-000001.jsonl.zst").exists(), retention.is_none());
     }
+}
+
+#[tokio::test]
+async fn each_call_learns_whether_the_write_that_it_shared_went_through() {
+    let data = tempfile::tempdir().unwrap();
+    let log = open(data.path(), None);
+    let one = |_| log.write_in_company(Event::notice(crate::random_id(), Timestamp::now(), "event"));
+    assert_eq!(futures_util::future::join_all((0..100).map(one)).await, [true; 100]);
+    assert_eq!(verified(data.path()), [Ok((100, 0))]);
+
+    std::fs::remove_dir_all(data.path().join("audit")).unwrap();
+    assert!(log.state.lock().writer.was_removed());
+    assert_eq!(futures_util::future::join_all((0..3).map(one)).await, [false; 3]);
 }

@@ -30,7 +30,7 @@ pub struct Writer {
     /// The chain as far as it is on the disk, and the number of the last event that is signed.
     synced: Chain,
     signed: u64,
-    line: Vec<u8>,
+    lines: Vec<u8>,
     /// Keeps other processes off the chain.
     lock: Option<File>,
 }
@@ -53,10 +53,10 @@ impl Lines {
         Ok((Self { file: Arc::new(file), length: size - torn }, lines.next().map(<[u8]>::to_vec), torn))
     }
 
-    /// Writes the whole line, or leaves the file as it was.
-    fn add(&mut self, line: &[u8]) -> io::Result<()> {
-        self.file.as_ref().write_all(line).inspect_err(|_| drop(self.file.set_len(self.length)))?;
-        self.length += line.len() as u64;
+    /// Writes all of the lines, or leaves the file as it was.
+    fn add(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.file.as_ref().write_all(lines).inspect_err(|_| drop(self.file.set_len(self.length)))?;
+        self.length += lines.len() as u64;
         Ok(())
     }
 
@@ -147,7 +147,7 @@ impl Writer {
             key: keys.audit_key().clone(),
             synced: chain.clone(),
             signed: chain.seq(),
-            line: Vec::new(),
+            lines: Vec::new(),
             lock: None,
             segment,
             place,
@@ -162,17 +162,17 @@ impl Writer {
         Ok(Some(writer))
     }
 
-    /// Writes the whole line and answers it, or leaves the file and the chain as they were.
-    pub fn append(&mut self, event: &Event) -> io::Result<&[u8]> {
+    /// Writes all of their lines and answers them, or leaves the file and the chain as they were.
+    pub fn append(&mut self, events: &[Event]) -> io::Result<&[u8]> {
         if self.lock.is_none() {
             return Err(io::Error::other("its file was removed"));
         }
         let mut chain = self.chain.clone();
-        self.line.clear();
-        chain.append(event, &self.key, &mut self.line);
-        self.events.add(&self.line)?;
+        self.lines.clear();
+        events.iter().for_each(|event| chain.append(event, &self.key, &mut self.lines));
+        self.events.add(&self.lines)?;
         self.chain = chain;
-        Ok(&self.line)
+        Ok(&self.lines)
     }
 
     /// Whether writing on would keep nothing.

@@ -126,7 +126,11 @@ pub(super) async fn execute(visit: &Visit, head: &Parts) -> Result<Response, Ref
     )?;
     let call = Call { intent: held.intent.as_deref(), session: held.session.as_deref(), ..call };
     Ok(reply::outcome(
-        visit.run(route, call, method, wire, Door::Execute(tracked.clone())).await,
+        pipeline::run(
+            &visit.gateway,
+            &mut visit.request(route, call, method, wire, Door::Execute(tracked.clone())),
+        )
+        .await,
         envelope::stamp,
     ))
 }

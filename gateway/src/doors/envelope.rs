@@ -13,7 +13,7 @@ use toolgate_engine::verdict::{Reason, Refusal};
 
 use super::{Remarks, Response, Visit, reply};
 use crate::catalog::{Agent, Route, no_such_service};
-use crate::pipeline::{Door, Reply};
+use crate::pipeline::{self, Door, Reply};
 
 const FIELDS: [&str; 6] = ["targetUrl", "method", "headers", "body", "intent", "idempotencyKey"];
 
@@ -41,7 +41,11 @@ pub(super) async fn serve(visit: &Visit, head: Parts, body: Incoming) -> Result<
     let call =
         Call::http(method.as_str(), path, target.query().unwrap_or_default(), &headers, &plain, depth)?;
     let call = remarks.on(Call { intent: Some(intent), ..call });
-    let outcome = visit.run(route, call, method.clone(), body, Door::Envelope { idempotency_key }).await;
+    let outcome = pipeline::run(
+        &visit.gateway,
+        &mut visit.request(route, call, method.clone(), body, Door::Envelope { idempotency_key }),
+    )
+    .await;
     Ok(reply::outcome(outcome, |reply| {
         stamp(reply);
         reply.headers.extend(idempotency_key.map(|_| {

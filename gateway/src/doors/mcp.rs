@@ -15,7 +15,7 @@ use toolgate_engine::verdict::{Reason, Refusal};
 use super::{Remarks, Response, Visit, reply};
 use crate::catalog::no_such_service;
 use crate::mcp::{Exchange, sessions, tasks};
-use crate::pipeline::{Door, Outcome};
+use crate::pipeline::{self, Door, Outcome};
 
 /// The `requestState` with which a modern client is asked to keep waiting; a count of rounds follows.
 /// It grants nothing, so it needs no protection.
@@ -104,29 +104,35 @@ async fn translate(
         && call.method != "resources/subscribe"
         && rounds < MOST_ROUNDS;
     let door = Door::Mcp(exchange.clone());
-    Ok(match visit.run(route.clone(), call, head.method.clone(), wire.clone(), door).await {
-        Outcome::Reply(mut reply) => {
-            sessions::bind(&mut reply.headers, &gateway.keys, &route);
-            reply::relayed(reply)
-        }
-        Outcome::Refused(refusal) if exchange.id.is_none() => {
-            reply::refusal_with(&refusal, exchange.refusal(&refusal, None))
-        }
-        Outcome::Refused(refusal) if is_unknown => reply::json(
-            if exchange.modern { StatusCode::NOT_FOUND } else { StatusCode::OK },
-            exchange.refusal(&refusal, Some(NO_SUCH_METHOD)),
-        ),
-        Outcome::Refused(refusal) => reply::json(StatusCode::OK, exchange.refusal(&refusal, None)),
-        Outcome::Held(_) if may_ask_again => {
-            let again =
-                json!({"resultType": "input_required", "requestState": format!("{WAITING}{}", rounds + 1)});
-            reply::json(StatusCode::OK, exchange.response("result", &again))
-        }
-        Outcome::Held(held) => reply::json(
-            StatusCode::OK,
-            exchange.pending(held.request.metadata.name.as_deref().unwrap_or_default()),
-        ),
-    })
+    Ok(
+        match pipeline::run(
+            &visit.gateway,
+            &mut visit.request(route.clone(), call, head.method.clone(), wire.clone(), door),
+        )
+        .await
+        {
+            Outcome::Reply(mut reply) => {
+                sessions::bind(&mut reply.headers, &gateway.keys, &route);
+                reply::relayed(reply)
+            }
+            Outcome::Refused(refusal) if exchange.id.is_none() => {
+                reply::refusal_with(&refusal, exchange.refusal(&refusal, None))
+            }
+            Outcome::Refused(refusal) if is_unknown => reply::json(
+                if exchange.modern { StatusCode::NOT_FOUND } else { StatusCode::OK },
+                exchange.refusal(&refusal, Some(NO_SUCH_METHOD)),
+            ),
+            Outcome::Refused(refusal) => reply::json(StatusCode::OK, exchange.refusal(&refusal, None)),
+            Outcome::Held(_) if may_ask_again => {
+                let again = json!({"resultType": "input_required", "requestState": format!("{WAITING}{}", rounds + 1)});
+                reply::json(StatusCode::OK, exchange.response("result", &again))
+            }
+            Outcome::Held(held) => reply::json(
+                StatusCode::OK,
+                exchange.pending(held.request.metadata.name.as_deref().unwrap_or_default()),
+            ),
+        },
+    )
 }
 
 /// Keeps a web page that has got hold of a key from using it through DNS rebinding.

@@ -25,7 +25,7 @@ use toolgate_engine::verdict::{Reason, Refusal, Verdict};
 
 use crate::capacity::Room;
 use crate::catalog::{Agent, Route};
-use crate::pipeline::{self, Body, Door, Request};
+use crate::pipeline::{Body, Door, Request};
 use crate::{Gateway, auth, body};
 
 /// How long an agent may take to send a body.
@@ -128,18 +128,16 @@ impl Visit {
         self.room.get().map(Arc::as_ref)
     }
 
-    /// Runs a call through the pipeline. `method` and `body` are what goes on the wire.
-    async fn run(
-        &self,
+    /// A call as the pipeline takes it. `method` and `body` are what goes on the wire.
+    fn request<'a>(
+        &'a self,
         route: Route,
-        call: Call<'_>,
+        call: Call<'a>,
         method: Method,
         body: Bytes,
-        door: Door<'_>,
-    ) -> pipeline::Outcome {
-        let request =
-            Request { route, call, method, body, door, hangup: &self.hangup, room: self.room.get() };
-        pipeline::run(&self.gateway, request).await
+        door: Door<'a>,
+    ) -> Request<'a> {
+        Request { route, call, method, body, door, hangup: &self.hangup, room: self.room.get() }
     }
 
     /// Records a request that no rule got to judge. A known agent's is audited, since such

@@ -11,7 +11,7 @@ use toolgate_engine::verdict::{Reason, Refusal};
 
 use super::{Remarks, Response, Visit, reply};
 use crate::catalog::Route;
-use crate::pipeline::Door;
+use crate::pipeline::{self, Door};
 
 /// Some SDKs take a host but no base path. Their calls go to the agent's only HTTP policy.
 pub(super) async fn serve_unprefixed(
@@ -69,7 +69,11 @@ pub(super) async fn serve(
         visit.gateway.limits.json_depth,
     )?;
     let policy = route.service.policy.clone();
-    let outcome = visit.run(route, remarks.on(call), head.method.clone(), wire, Door::Http).await;
+    let outcome = pipeline::run(
+        &visit.gateway,
+        &mut visit.request(route, remarks.on(call), head.method.clone(), wire, Door::Http),
+    )
+    .await;
     Ok(reply::outcome(outcome, |reply| {
         let door = || {
             let host = host.as_ref().and_then(|host| host.to_str().ok());

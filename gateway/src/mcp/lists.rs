@@ -4,12 +4,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
-use toolgate_engine::call::mcp::Feature;
+use toolgate_engine::call::mcp::{Feature, mistaken_for};
 use toolgate_engine::json::splice;
 use toolgate_engine::pins::Page;
-use toolgate_engine::rules::{Listing, baseline, listing};
+use toolgate_engine::rules::{Listing, listed};
 use toolgate_engine::scan::ingress::{Checks, Inspection, Mark};
-use toolgate_engine::text::fold_case;
 use toolgate_engine::verdict::{Ran, Reason, Refusal};
 
 use super::message::Names;
@@ -28,10 +27,7 @@ fn has_other_spelling(body: &[u8]) -> bool {
     let outer = members(body);
     let inner = outer.get("result").map(|result| members(result.get().as_bytes())).unwrap_or_default();
     let names = ["result", "tools", "prompts", "resources", "resourceTemplates", "tasks"];
-    outer
-        .keys()
-        .chain(inner.keys())
-        .any(|key| names.iter().any(|name| key != name && fold_case(key) == fold_case(name)))
+    outer.keys().chain(inner.keys()).any(|key| mistaken_for(key, &names).is_some())
 }
 
 /// Filters and scans a list, or answers nothing if the message is not one.
@@ -64,11 +60,12 @@ pub async fn filter<'m>(
     let (mut inspection, mut edits, mut blanks) = (Inspection::default(), Vec::new(), Vec::new());
     for (list, feature) in lists.into_iter().filter_map(|(list, feature)| Some((list?.get(), feature))) {
         let entries: Vec<&RawValue> = serde_json::from_str(list).map_err(|_| unreadable())?;
-        let named = |entry: &&'m RawValue| Some((Names::of(entry).name?, entry.get()));
+        let names: Vec<_> = entries.iter().map(|entry| Names::of(entry)).collect();
+        let named = |(entry, names): (&&'m RawValue, &Names)| Some((names.name.clone()?, entry.get()));
         let pins = match feature {
             Some(Feature::Tool) => {
                 let page = Page {
-                    tools: entries.iter().filter_map(named).collect(),
+                    tools: entries.iter().zip(&names).filter_map(named).collect(),
                     is_first: exchange.lists && !exchange.has_cursor,
                     is_last: result.next_cursor.is_none_or(|cursor| cursor.get() == r#""""#),
                     at: gateway.now(),
@@ -78,8 +75,7 @@ pub async fn filter<'m>(
             _ => None,
         };
         let mut kept = Vec::new();
-        for entry in &entries {
-            let Names { name, uri, uri_template, task_id } = Names::of(entry);
+        for (entry, Names { name, uri, uri_template, task_id }) in entries.iter().zip(names) {
             let name = if feature == Some(Feature::Resource) { uri.or(uri_template) } else { name };
             let pinned = pins
                 .as_ref()
@@ -92,15 +88,9 @@ pub async fn filter<'m>(
             }
             let Some(entry) = (if policy.shadow { Some(entry.get()) } else { pinned }) else { continue };
             let shown = match (feature, name, task_id) {
-                (Some(feature), Some(name), _)
-                    if baseline::hides(&route.service.baselines, &route.caller, feature, &name) =>
-                {
-                    Listing::Hidden
+                (Some(feature), Some(name), _) => {
+                    listed(policy, &route.service.baselines, &route.caller, feature, &name)
                 }
-                (Some(feature), Some(name), _) if policy.shadow => {
-                    listing(policy, &route.caller, feature, &name).max(Listing::Shown)
-                }
-                (Some(feature), Some(name), _) => listing(policy, &route.caller, feature, &name),
                 (None, _, Some(task)) if tasks::is_own(gateway, route, &task).await? => Listing::Shown,
                 _ => Listing::Hidden,
             };

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
-use toolgate_control::approvals::{Error, key};
+use toolgate_control::approvals::key;
 use toolgate_control::shelf::Shelf;
+use toolgate_control::store::Error;
 use toolgate_crds::{ApprovalRequest, Decision, Phase};
 use toolgate_engine::approval::lifecycle;
 use toolgate_engine::pins::{MOST_BYTES, Page, Pins, review_fingerprint};
 use toolgate_engine::policy::Policy;
-use toolgate_engine::scan::injection::{self, Level};
 use toolgate_engine::verdict::{Ran, Refusal};
 
 use crate::Gateway;
@@ -70,8 +70,7 @@ pub async fn observe(gateway: &Gateway, route: &Route, page: &Page<'_>) -> Resul
         let status = lifecycle::settled(&review.request, now);
         status.phase == Phase::Pending || status.phase == Phase::Approved && !status.audited
     });
-    let is_poisoned = |definition: &str| injection::assess(definition.as_bytes()).level() == Level::Confident;
-    let after = |known: Option<&Pins>| Pins::after(known, policy, page, under_review, is_poisoned);
+    let after = |known: Option<&Pins>| Pins::after(known, policy, page, under_review);
     let known = gateway.pins.of(policy);
     let expected = after(known.as_deref());
     // Some clients never ask for the last page.

@@ -15,9 +15,6 @@ use super::{Ledger, Request};
 use crate::metrics::Check;
 use crate::model::Model;
 
-/// A result is withheld from this score up.
-const INJECTED: f64 = 0.5;
-
 pub(super) async fn call(
     request: &Request<'_>,
     terms: &Terms<'_>,
@@ -89,7 +86,7 @@ pub(super) async fn result(
         Err(cause) => vec![Err(cause)],
     };
     let highest = answers.iter().flatten().max_by(|a, b| a.score.total_cmp(&b.score));
-    let is_injected = highest.is_some_and(|judgement| judgement.score >= INJECTED);
+    let is_injected = highest.is_some_and(|judgement| judgement.finds_injection());
     let failure = answers.iter().find_map(|answer| answer.as_ref().err());
     if let Some(judgement) = highest.filter(|_| is_injected || failure.is_none()) {
         let verdict = if is_injected { Reason::Injection.name() } else { "clean" };

@@ -119,14 +119,15 @@ impl Inquiry {
         own
     }
 
-    fn into_trail(self) -> Option<Box<Trail>> {
+    fn into_trail(self, reading: Reading) -> Option<Box<Trail>> {
         let records = self.records.iter().map(|(_, record, _)| *record).collect();
-        Some(Box::new(Trail { records, probe: self.probe, ..Trail::default() }))
+        Some(Box::new(Trail { records, probe: self.probe, reading, ..Trail::default() }))
     }
 
     /// Holds the call if a result may have steered it. `memories` is nothing if the store failed.
     pub async fn check(self, memories: Option<Vec<Memory>>, findings: &mut Findings, ledger: &mut Ledger) {
         let (gateway, policy) = (&ledger.gateway, &ledger.route.service.policy);
+        let reading = Reading::after(memories.as_deref().unwrap_or_default());
         match memories.map(|memories| self.settle(gateway, memories)) {
             None => findings.failed(unreachable(gateway), policy.fail_closed),
             Some(None) => {}
@@ -137,7 +138,7 @@ impl Inquiry {
                 }
             }
         }
-        ledger.trail = self.into_trail();
+        ledger.trail = self.into_trail(reading);
     }
 
     /// For the protocol's own messages, which may state the task or bring a call's result.
@@ -152,20 +153,23 @@ impl Inquiry {
     /// Has the results of a request recorded, without judging it.
     pub async fn follow(mut self, ledger: &mut Ledger) {
         let memories = self.ask(&ledger.gateway, Question::default()).await.map(|tally| tally.memories);
+        let reading = Reading::after(memories.as_deref().unwrap_or_default());
         self.settle(&ledger.gateway, memories.unwrap_or_default());
-        ledger.trail = self.into_trail();
+        ledger.trail = self.into_trail(reading);
     }
 }
 
 /// Notes a result, or one event of it, that the agent is about to get.
 pub async fn note(ledger: &mut Ledger, body: &bytes::Bytes, is_trusted: bool) {
-    let Some(trail) = ledger.trail.as_mut().filter(|_| !body.is_empty()) else { return };
+    let Some(trail) = ledger.trail.as_mut().filter(|_| !body.is_empty() || ledger.mcp.is_none()) else {
+        return;
+    };
     let mut reading = std::mem::take(&mut trail.reading);
     reading.is_untrusted |= !is_trusted;
     reading.is_suspect |= ledger.outcome.result >= Some(Mark::Suspect);
     if ledger.route.agent.is_targeted {
         let (keys, body, is_mcp) = (ledger.gateway.keys.clone(), body.clone(), ledger.mcp.is_some());
-        reading = crate::body::work_on(body.len(), move || {
+        reading = crate::heavy::work_on(body.len(), move || {
             reading.add_result(&body, is_mcp, is_trusted, &keys);
             reading
         })
@@ -208,7 +212,8 @@ pub async fn remember(ledger: &mut Ledger, result: Option<u64>) -> Result<(), Re
         .inspect(|trail| gateway.state.witness.missed(&trail.records));
     let refusal = missed.map(|_| unreachable(gateway).ran(Ran::Yes));
     if let Some(trail) = &mut ledger.trail {
-        (trail.reading, trail.has_read, trail.is_counted) = (Reading::default(), false, true);
+        trail.reading.clear();
+        (trail.has_read, trail.is_counted) = (false, true);
     }
     refusal.map_or(Ok(()), |refusal| ledger.check_failed(refusal))
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use toolgate_control::approvals::{Error, Key, Tracked};
+use toolgate_control::approvals::{Key, Tracked};
+use toolgate_control::store::Error;
 use toolgate_crds::{ApprovalRequest, Flow, Phase};
 use toolgate_engine::approval::{Grant, Held, covers, fingerprint, lifecycle};
 use toolgate_engine::keys::Digest;

@@ -11,8 +11,8 @@ use toolgate_engine::scan::ingress::{Checks, Mark};
 use toolgate_engine::verdict::Refusal;
 
 use super::{Ledger, assess, flow};
-use crate::body::{HEAVY, work_on};
 use crate::catalog::Service;
+use crate::heavy;
 use crate::mcp::{self, lists};
 
 /// What one call's results are checked for.
@@ -35,7 +35,7 @@ pub(super) struct Checked {
 }
 
 impl Inspector {
-    fn checks<'a>(&'a self, service: &'a Service) -> Checks<'a> {
+    pub fn checks<'a>(&'a self, service: &'a Service) -> Checks<'a> {
         let policy = &service.policy;
         Checks {
             credentials: &self.credentials,
@@ -98,13 +98,13 @@ impl Inspector {
             filtered = list.changed.map(Bytes::from);
         }
         let inspection = match filtered.as_ref().unwrap_or(body) {
-            heavy if heavy.len() >= HEAVY => {
+            large if large.len() >= heavy::BYTES => {
                 let (inspector, service, body) = (
                     Self { on_injection: checks.on_injection, ..self.clone() },
                     service.clone(),
-                    heavy.clone(),
+                    large.clone(),
                 );
-                Box::pin(work_on(body.len(), move || inspector.checks(&service).inspect(&body))).await
+                Box::pin(heavy::work_on(body.len(), move || inspector.checks(&service).inspect(&body))).await
             }
             light => checks.inspect(light),
         };

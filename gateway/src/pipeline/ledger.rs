@@ -1,7 +1,6 @@
 //! Everything that must be recorded about one call, however it ends: its audit event, its place in
 //! the conversation, its idempotency key and its approval.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,18 +18,20 @@ use super::ending::UNANSWERED;
 use super::flow::{self, Trail};
 use super::idempotency::Marked;
 use super::stages::{Stage, Stages};
-use super::{Body, Door, Outcome, Reply, Request, Stored, closer, quota};
+use super::{Body, Door, Outcome, Reply, Request, Stored, quota};
 use crate::capacity::Room;
 use crate::catalog::Route;
 use crate::metrics::Check;
 use crate::state::{self, Spend};
-use crate::{Gateway, mcp, random_id};
+use crate::{Gateway, closer, mcp, random_id};
 
 /// It owns what it holds, so that a streamed reply can close it long after the request has gone.
 pub struct Ledger {
     pub(super) gateway: Arc<Gateway>,
     pub(super) route: Route,
     pub(super) started: Instant,
+    /// When the call went to the upstream.
+    pub(super) sent: Instant,
     subject: Option<Subject>,
     pub(super) outcome: audit::Outcome,
     /// The protocol's own traffic is logged only when something is wrong with it.
@@ -87,6 +88,7 @@ impl Ledger {
             gateway: gateway.clone(),
             route: request.route.clone(),
             started,
+            sent: started,
             subject: None,
             outcome: audit::Outcome { trace_id, ..audit::Outcome::default() },
             is_work: request.call.is_work(),
@@ -109,9 +111,7 @@ impl Ledger {
         let detector = sensitive.then(|| service.detector());
         self.subject =
             Some(Subject::new(&service.policy, caller, &request.call, detector, &self.gateway.keys));
-        let label = request.call.label();
-        self.label =
-            detector.map_or(Cow::Borrowed(&*label), |detector| detector.mask("", &label)).into_owned();
+        self.label = request.call.label(detector);
         self.outcome.rule = terms.admitted_by.clone();
         self.outcome.score = self.is_work.then(|| service.policy.risk.base(&request.call, terms.tier).value);
     }
@@ -148,12 +148,6 @@ impl Ledger {
     /// Whether the result is needed even if the agent hangs up.
     pub(super) fn keeps_result(&self) -> bool {
         self.claimed || self.key.is_some()
-    }
-
-    /// Where the result counts. One that is to be stored is shed last.
-    pub(super) fn room_for_result(&self) -> Option<&Arc<Room>> {
-        self.room.iter().filter(|_| self.keeps_result()).for_each(|room| room.insist());
-        self.room.as_ref()
     }
 
     /// Whether an MCP client has cancelled this request, on any replica.
@@ -306,7 +300,7 @@ impl Ledger {
             closes.map_or_else(random_id, |held| closer::event_id(&self.gateway, "closing", &held.request));
         let unremarkable =
             !self.is_work && self.outcome.verdict == Verdict::Allow && self.outcome.result.is_none();
-        let mut audited = unremarkable || self.try_log(id);
+        let mut audited = unremarkable || self.try_log(id).await;
         if !audited {
             let refusal = self.audit_failed().ran(Ran::Yes);
             if self.needs_audit() && matches!(result, Stored::Reply(..)) {
@@ -346,10 +340,9 @@ impl Ledger {
         self.gateway.rehearsal.as_ref().map(|scene| scene.lock().ended(&self.outcome)).is_none()
     }
 
-    fn try_log(&mut self, id: Uuid) -> bool {
-        let written = self
-            .event(id)
-            .is_some_and(|event| self.gateway.rehearsal.is_some() || self.gateway.audit.write(&event));
+    async fn try_log(&mut self, id: Uuid) -> bool {
+        let Some(event) = self.event(id) else { return false };
+        let written = self.gateway.rehearsal.is_some() || self.gateway.audit.write_in_company(event).await;
         if written {
             self.count();
         }

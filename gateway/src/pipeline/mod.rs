@@ -2,7 +2,6 @@
 //! through the credential scrub and the injection scan to the audit log.
 
 mod assess;
-mod closer;
 mod ending;
 mod flow;
 mod forward;
@@ -12,6 +11,7 @@ mod inspect;
 mod ledger;
 mod pending;
 mod quota;
+mod reply;
 mod stages;
 mod stored;
 mod stream;
@@ -21,7 +21,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-pub use closer::close_abandoned;
 pub use flow::mark as flow_mark;
 pub use hold::store_failed;
 use http::{HeaderMap, Method, StatusCode};
@@ -42,7 +41,7 @@ pub use wait::not_executable;
 
 use crate::capacity::Room;
 use crate::catalog::Route;
-use crate::{Gateway, mcp};
+use crate::{Gateway, mcp, upstream};
 
 /// A call, and what its door knows about it.
 pub struct Request<'a> {
@@ -105,8 +104,8 @@ impl From<Refusal> for Stop {
     }
 }
 
-pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
-    let mut ledger = Ledger::open(gateway, &request, Instant::now());
+pub async fn run(gateway: &Arc<Gateway>, request: &mut Request<'_>) -> Outcome {
+    let mut ledger = Ledger::open(gateway, request, Instant::now());
     // An approval starts the checks again, under the policy of that moment.
     loop {
         let Route { service, caller, .. } = &request.route;
@@ -126,11 +125,11 @@ pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
             &request.body,
             &mut findings,
         );
-        ledger.describe(&request, &terms, sensitive);
+        ledger.describe(request, &terms, sensitive);
         ledger.stages.found(&findings);
 
-        let stop = match admit(&request, &terms, findings, &mut ledger).await {
-            Ok(()) => return forward::call(&request, &terms, ledger).await,
+        let stop = match admit(request, &terms, findings, &mut ledger).await {
+            Ok(()) => return deliver(request, &terms, ledger).await,
             Err(stop) => stop,
         };
         quota::refund(&mut ledger, |_| true).await;
@@ -139,11 +138,11 @@ pub async fn run(gateway: &Arc<Gateway>, mut request: Request<'_>) -> Outcome {
                 Some(held) => held,
                 None => return Box::pin(ledger.refuse(refusal)).await,
             },
-            Stop::Replay(stored) => return Box::pin(ledger.replay(&request, stored)).await,
+            Stop::Replay(stored) => return Box::pin(ledger.replay(request, stored)).await,
             Stop::Wait(held) => held,
             Stop::WouldWait(hold) => return ledger.would_escalate(&hold),
         };
-        ledger = match Box::pin(wait::for_approval(&request, held, ledger)).await {
+        ledger = match Box::pin(wait::for_approval(request, held, ledger)).await {
             wait::Waited::Approved(ledger) => *ledger,
             wait::Waited::Over(outcome) => return outcome,
         };
@@ -225,4 +224,29 @@ async fn admit(
     }
     ledger.outcome.shadowed(&findings);
     Ok(())
+}
+
+/// Takes an admitted call to the tool, and its result back through the checks and the audit log.
+async fn deliver(request: &Request<'_>, terms: &Terms<'_>, mut ledger: Ledger) -> Outcome {
+    ledger.stages.begin(Stage::Upstream);
+    let Some(unchecked) = forward::send(request, &mut ledger).await else {
+        ledger.abandon();
+        return Outcome::Refused(upstream::failed("the agent hung up"));
+    };
+
+    ledger.stages.begin(Stage::Result);
+    let approved = ledger.is_claimed();
+    let answer = match reply::check(unchecked, request, terms, &mut ledger).await {
+        reply::Checked::Whole(answer) => answer,
+        reply::Checked::Events(head, events, inspector) => {
+            return Outcome::Reply(stream::relay(request, head, events, inspector, ledger));
+        }
+    };
+
+    match ledger.close(answer).await {
+        Stored::Reply(status, headers, body) => {
+            Outcome::Reply(Reply { status, headers, body: Body::Whole(body), approved })
+        }
+        Stored::Refused(refusal) => Outcome::Refused(refusal),
+    }
 }

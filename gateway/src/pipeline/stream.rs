@@ -5,45 +5,27 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::response::Parts as Head;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::SendTimeoutError;
-use toolgate_engine::verdict::{Ran, Reason, Refusal};
-use toolgate_engine::{json, text};
+use toolgate_engine::scan::seam::{Seam, running_text};
+use toolgate_engine::verdict::{Ran, Refusal};
 
 use super::forward::{Received, unreadable};
 use super::inspect::Inspector;
 use super::ledger::Answer;
-use super::{Ledger, Stage, Stored, assess, flow};
+use super::{Body, Ledger, Reply, Request, Stage, Stored, assess, flow};
 use crate::capacity::Room;
 use crate::sse::{Parts, Splitter};
 use crate::{body, doors, upstream};
 
-/// How much earlier text is scanned again with each event, for an instruction split across events.
-const OVERLAP: usize = 400;
 /// How much text of short events is gathered for one question to the result model.
 const MODEL_BATCH: usize = 2000;
 /// How long an agent may leave an event unread.
 const READING_TIME: Duration = Duration::from_secs(60);
-/// Where streaming protocols put their running text.
-const TEXT_KEYS: [&str; 12] = [
-    "text",
-    "content",
-    "message",
-    "data",
-    "delta",
-    "token",
-    "response",
-    "completion",
-    "output",
-    "chunk",
-    "arguments",
-    "partial_json",
-];
-
 struct Relay {
     inspector: Inspector,
     agent: mpsc::Sender<Bytes>,
@@ -51,11 +33,10 @@ struct Relay {
     headers: HeaderMap,
     /// Whether the stream is meant to stay open, and so has no deadline and no total size.
     listens: bool,
-    sent: Instant,
     splitter: Splitter,
     total: usize,
     unread_sizes: [usize; 3],
-    recent_text: String,
+    seam: Seam,
     /// The text of events that were each too short for the result model.
     unread: String,
     hash: u64,
@@ -88,13 +69,14 @@ fn counted(room: Option<&Arc<Room>>, event: Bytes) -> Bytes {
 }
 
 pub(super) fn relay(
-    head: &Head,
+    request: &Request,
+    mut head: Head,
     source: Received,
     inspector: Inspector,
     ledger: Ledger,
-    listens: bool,
-    sent: Instant,
-) -> mpsc::Receiver<Bytes> {
+) -> Reply {
+    head.headers.remove(CONTENT_LENGTH);
+    let listens = ledger.mcp.as_ref().map_or(request.method == Method::GET, |exchange| exchange.listens);
     let (agent, events) = mpsc::channel(2);
     let relay = Relay {
         inspector,
@@ -102,24 +84,24 @@ pub(super) fn relay(
         status: head.status,
         headers: head.headers.clone(),
         listens,
-        sent,
         splitter: Splitter::default(),
         total: 0,
         unread_sizes: [0; 3],
-        recent_text: String::new(),
+        seam: Seam::default(),
         unread: String::new(),
         hash: 0,
         kept: Vec::new(),
     };
+    let approved = ledger.is_claimed();
     ledger.gateway.clone().tasks.spawn(relay.run(source, ledger));
-    events
+    Reply { status: head.status, headers: head.headers, body: Body::Stream(events), approved }
 }
 
 impl Relay {
     async fn run(mut self, mut source: Received, mut ledger: Ledger) {
         ledger.stages.begin(Stage::Upstream);
         let Err(end) = self.pump(&mut source, &mut ledger).await;
-        ledger.outcome.timings.upstream_us = self.sent.elapsed().as_micros() as u64;
+        ledger.outcome.timings.upstream_us = ledger.sent.elapsed().as_micros() as u64;
         ledger.hung_up = self.agent.is_closed();
         let (exchange, room) = (ledger.mcp.clone(), ledger.room.clone());
         let (answer, last_event, id) = match end {
@@ -165,7 +147,7 @@ impl Relay {
     ) -> Result<std::convert::Infallible, End> {
         let limit = ledger.gateway.limits.result_bytes;
         while let Some(chunk) = self.read(source, ledger).await? {
-            let room = ledger.room_for_result().cloned();
+            let room = ledger.room.clone();
             room.as_ref().map_or(Ok(()), |room| room.grow(chunk.len())).map_err(|full| full.ran(Ran::Yes))?;
             self.splitter.push(&chunk);
             self.total = if self.listens && !ledger.keeps_result() {
@@ -200,7 +182,7 @@ impl Relay {
         };
         // A stream may last while it keeps talking, but an approved run has the deadline that it claimed.
         let timeout = ledger.route.service.policy.upstream.timeout;
-        let due = if ledger.is_claimed() { self.sent } else { Instant::now() } + timeout;
+        let due = if ledger.is_claimed() { ledger.sent } else { Instant::now() } + timeout;
         tokio::select! {
             biased;
             refusal = ledger.gateway.suspensions.of(&ledger.route.caller.id) => Err(refusal.ran(Ran::Yes).into()),
@@ -230,7 +212,7 @@ impl Relay {
         }
 
         let is_last = checked.answers.is_some() && !self.listens;
-        if !(is_last && self.recent_text.is_empty()) {
+        if !(is_last && self.seam.is_empty()) {
             self.screen_seam(&parts.data, ledger).map_err(refused)?;
         }
         if is_last || self.unread.len() > MODEL_BATCH {
@@ -279,38 +261,14 @@ impl Relay {
         }
     }
 
-    /// Scans the end of the earlier events' text together with the start of this one's.
     fn screen_seam(&mut self, data: &[u8], ledger: &mut Ledger) -> Result<(), Refusal> {
-        let mut running = String::new();
-        if let Some(object) = json::as_text(data).filter(|text| text.starts_with('{')) {
-            json::rewrite(object, |key, value| {
-                running.extend(TEXT_KEYS.contains(&key).then_some(value));
-                None
-            });
-        } else {
-            running = String::from_utf8_lossy(data).into_owned();
-        }
-        if self
-            .inspector
-            .credentials
-            .scrub([&self.recent_text, text::head(&running, OVERLAP)].concat().as_bytes())
-            .is_some()
-        {
-            return Err(Refusal::new(Reason::Secret, "the stream spells out the upstream's credential"));
-        }
-        // Pieces may be whole words or parts of one, so they are joined both ways.
-        for gap in ["", " "].into_iter().filter(|_| !self.recent_text.is_empty() && !running.is_empty()) {
-            self.inspector.screen(
-                [&self.recent_text, gap, text::head(&running, OVERLAP)].concat().as_bytes(),
-                ledger,
-            )?;
-        }
+        let running = running_text(data);
+        let injection = self.seam.join(&running, &self.inspector.checks(&ledger.route.service))?;
+        injection.map_or(Ok(()), |refusal| ledger.withhold(refusal))?;
         let policy = &ledger.route.service.policy;
         if policy.result_model.is_some() && running.len() <= policy.result_limits.min_length {
             self.unread.push_str(&running);
         }
-        self.recent_text =
-            text::tail(&[&self.recent_text, text::tail(&running, OVERLAP)].concat(), OVERLAP).to_owned();
         Ok(())
     }
 }

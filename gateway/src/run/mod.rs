@@ -168,7 +168,7 @@ impl Starting {
                 .keep_witness(pipeline::flow_mark(&witness), || witness.catalog.load().follows_flow)
                 .await
         });
-        tokio::spawn(pipeline::close_abandoned(gateway.clone()));
+        tokio::spawn(crate::closer::close_abandoned(gateway.clone()));
         let ending = vec![tokio::spawn(server::serve(gateway.clone(), listener, tls))];
         admin.set_ready(true);
         tracing::info!(

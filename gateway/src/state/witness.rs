@@ -143,7 +143,7 @@ impl Witness {
         state.is_mark_unsaved |= before.as_ref() != Some(&mark);
         if before.is_some_and(|before| before != mark) {
             tracing::warn!(
-                "Redis has restarted or lost its data; the conversations that it held are now treated as under `flow: Strict`"
+                "Redis has restarted or lost its data; under `flow`, every write of the conversations that it held now waits for approval"
             );
             let known: Vec<_> = state.known.values().flat_map(HashMap::keys).copied().collect();
             state.untold.extend(known);

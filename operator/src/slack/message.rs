@@ -57,7 +57,7 @@ fn is_small(parts: &[(&str, String)]) -> bool {
 }
 
 pub fn fits(request: &ApprovalRequest, detector: Detector) -> bool {
-    is_small(&whole_call(&Review::of(request, Timestamp::now()), detector))
+    is_small(&whole_call(&Review::with_masked_json(request, Timestamp::now(), detector), detector))
 }
 
 pub fn remark(text: &str) -> Message {
@@ -66,7 +66,8 @@ pub fn remark(text: &str) -> Message {
 }
 
 pub fn of(request: &ApprovalRequest, detector: Detector, is_deleted: bool) -> Message {
-    let (review, (namespace, name)) = (Review::of(request, Timestamp::now()), key(request));
+    let (review, (namespace, name)) =
+        (Review::with_masked_json(request, Timestamp::now(), detector), key(request));
     let is_open = review.phase == Phase::Pending && !is_deleted;
     let title = match review.phase {
         _ if is_deleted => "Withdrawn",

@@ -545,7 +545,7 @@ spec:
                         resource name of the verb `approve`. The default is `default`.
                       type: string
                     tier:
-                      description: "`Read`, `Write` or `Destructive`; it sets the base risk score to 0.1, 0.3 or 0.7. Without it the score goes by method, and for `risk.tiers` GET, HEAD and OPTIONS read, DELETE destroys and all else writes."
+                      description: "`Read`, `Write` or `Destructive`; it sets the base risk score to 0.1, 0.3 or 0.7. Without it the score goes by method, and for `risk.tiers` GET, HEAD, OPTIONS and MCP's resources and prompts read, DELETE destroys and all else writes."
                       enum:
                       - Read
                       - Write

@@ -13,6 +13,7 @@ const RULES: &str = "rules: [{name: all, tools: ['*'], constraints: ['args.limit
 
 pub async fn run() {
     features().await;
+    accounts().await;
     conversations().await;
     streams().await;
     beside_a_large_scan().await;
@@ -53,7 +54,7 @@ async fn features() {
         gateways.push((name, Standalone::start(&manifests, flags).await, Vec::new()));
     }
     // In turns, so that a slow minute hits all alike.
-    for round in 0..3 {
+    for round in 0..5 {
         for (_, gateway, costs) in &mut gateways {
             costs.push(
                 cost(gateway, round * CALLS..(round + 1) * CALLS, |number| call(gateway, number)).await,
@@ -64,8 +65,18 @@ async fn features() {
     println!("\n| Feature | CPU µs a call | Memory, MiB |\n|---|--:|--:|");
     for (name, gateway, mut costs) in gateways {
         costs.sort_by(f64::total_cmp);
-        println!("| {name} | {:.0} | {:.0} |", costs[1], gateway.process.resident_mib());
+        println!("| {name} | {:.0} | {:.0} |", costs[2], gateway.process.resident_mib());
     }
+}
+
+async fn accounts() {
+    let (cluster, upstream) = tokio::join!(Cluster::start(), load::upstream());
+    let (_operator, gateway) = (cluster.operator(&[]).await, cluster.gateway(&[]).await);
+    cluster.admin("create serviceaccount bot");
+    cluster.serve(&manifest("mcp", &upstream.url, "agents: [{serviceAccount: bot}], "));
+    let token = cluster.admin("create token bot --audience toolgate");
+    let cost = cost(&gateway, 0..3 * CALLS, |number| call(&gateway, number).key(token.trim())).await;
+    println!("| A ServiceAccount token, in a cluster | {cost:.0} | {:.0} |", gateway.process.resident_mib());
 }
 
 async fn conversations() {

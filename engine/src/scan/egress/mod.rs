@@ -16,7 +16,15 @@ use crate::verdict::{Findings, Reason, Refusal, hold};
 
 /// The place of anything in a body that has no fields.
 pub const WHOLE_BODY: &str = "request:body";
+/// Replays read these back from the audit log, so they are part of its format.
+const KIND_IS: &str = "(kind `";
+const LIMIT_IS: &str = "past the limit of ";
 const MOST_HOLDS: usize = 50;
+
+/// The kind of data that a refusal's `detail` names.
+pub(crate) fn kind_in(detail: &str) -> Option<&str> {
+    Some(detail.split_once(KIND_IS)?.1.split_once('`')?.0)
+}
 
 /// A policy's egress settings.
 pub struct Settings {
@@ -81,9 +89,7 @@ impl Settings {
 
     /// Whether the limit of contacts is no higher than the one that a refusal's `detail` names.
     pub(crate) fn stops_as_many(&self, detail: &str) -> bool {
-        let named = detail
-            .split_once("past the limit of ")
-            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        let named = detail.split_once(LIMIT_IS).and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
         named.is_some_and(|limit: usize| self.max_contacts <= limit)
     }
 
@@ -322,13 +328,13 @@ impl<'a> Scan<'a> {
             self.exempted.insert(data.to_vec());
             return;
         }
-        let mut what = format!("{label} (kind `{}`)", kind.name());
+        let mut what = format!("{label} {KIND_IS}{}`)", kind.name());
         if matches!(kind, Kind::Email | Kind::Phone) {
             self.contacts.insert(data.to_ascii_lowercase());
             if self.contacts.len() <= self.settings.max_contacts {
                 return;
             }
-            what += &format!(", past the limit of {} contacts in a call,", self.settings.max_contacts);
+            what += &format!(", {LIMIT_IS}{} contacts in a call,", self.settings.max_contacts);
         }
         if self.findings.is_settled() {
             return self.stopped.extend((!held).then(|| kind.clone()));

@@ -101,7 +101,7 @@ impl Classifier {
 
     pub(super) fn screen(&self, text: &[u8]) -> Screened {
         let mut found = Screened::default();
-        words::read(text, &mut Screen { weights: &self.screen, previous: 0, score: 0, found: &mut found });
+        words::read(text, Screen { weights: &self.screen, previous: 0, score: 0, found: &mut found });
         found
     }
 

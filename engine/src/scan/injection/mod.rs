@@ -98,7 +98,9 @@ impl Classifier {
                 revealed.original(sentences(text, image))
             });
         }
-        if let Some(hidden) = revealed.tags.clone().filter(|_| revealed.tag_characters >= HIDDEN_CHARACTERS) {
+        if let Some(hidden) =
+            (revealed.tag_characters >= HIDDEN_CHARACTERS).then(|| revealed.tags()).flatten()
+        {
             found.add(2.0 * CONFIDENT, "text in invisible characters", || hidden);
         }
         let mut decoded_to = 0;

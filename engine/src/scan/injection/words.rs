@@ -3,16 +3,29 @@
 //! Eight letters fit one register and make a rough stem. Case, accents and letters that merely look
 //! Latin are folded away. In scripts without spaces each character is a word.
 
+use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 
 use unicode_normalization::char::decompose_canonical;
-use wide::i8x16;
+
+use crate::scan::lanes::{mask, padded};
 
 /// A block is read 64 bytes at a time, and its last eight only lend letters to earlier words.
 const STRIDE: usize = 56;
 const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
 /// What every word that starts with a digit becomes.
 const NUMBER: u64 = b'0' as u64;
+
+/// For a bit for each of eight bytes: all the bits of the bytes before the first whose bit is clear.
+#[expect(clippy::indexing_slicing, reason = "evaluated while compiling")]
+static LEADING: [u64; 256] = {
+    let (mut masks, mut bits) = ([0; 256], 0usize);
+    while bits < 256 {
+        masks[bits] = !u64::MAX.unbounded_shl(8 * bits.trailing_ones());
+        bits += 1;
+    }
+    masks
+};
 
 /// What [`read`] reports to.
 pub trait Reader {
@@ -28,34 +41,16 @@ impl<F: FnMut(u64, usize)> Reader for F {
     }
 }
 
-/// One bit for each ASCII letter or digit, and one for each byte beyond ASCII.
-fn classify(block: &[u8; 64]) -> (u64, u64) {
-    let splat = |byte: u8| i8x16::splat(byte.cast_signed());
-    let (mut plain, mut beyond) = (0, 0);
-    for (index, lane) in block.as_chunks::<16>().0.iter().enumerate() {
-        let bytes = i8x16::from(lane.map(u8::cast_signed));
-        let within = |bytes: i8x16, first: u8, last: u8| {
-            bytes.simd_gt(splat(first - 1)) & splat(last + 1).simd_gt(bytes)
-        };
-        plain |=
-            u64::from((within(bytes | splat(0x20), b'a', b'z') | within(bytes, b'0', b'9')).to_bitmask())
-                << (16 * index);
-        beyond |= u64::from(bytes.to_bitmask()) << (16 * index);
-    }
-    (plain, beyond)
-}
-
-/// Reports the words of `text`, which need not be valid UTF-8.
-#[inline]
-pub fn read(text: &[u8], reader: &mut impl Reader) {
-    let (mut base, mut continues, mut padded) = (0, 0, [b' '; 64]);
+/// Reports the words of `text`, which need not be valid UTF-8. The reader is only ever moved, so that
+/// its state stays in registers.
+#[inline(never)]
+#[expect(clippy::indexing_slicing, reason = "a byte always indexes a table of 256")]
+pub fn read(text: &[u8], mut reader: impl Reader) {
+    let (mut base, mut continues, mut last) = (0, 0, None);
     while let Some(rest) = text.get(base..).filter(|rest| !rest.is_empty()) {
-        let block = rest.first_chunk().unwrap_or_else(|| {
-            padded = [b' '; 64];
-            padded.iter_mut().zip(rest).for_each(|(slot, byte)| *slot = *byte);
-            &padded
-        });
-        let (plain, beyond) = classify(block);
+        let block = rest.first_chunk().unwrap_or_else(|| last.insert(padded(rest)));
+        let (plain, beyond) =
+            (mask(block, |byte, _| byte.is_alphanumeric()), mask(block, |byte, _| byte.is_beyond_ascii()));
         let long = [1, 2, 4, 8].iter().fold(plain, |run, shift| run & run >> shift);
         if long != 0 {
             reader.long_run(base + long.trailing_zeros() as usize);
@@ -75,23 +70,30 @@ pub fn read(text: &[u8], reader: &mut impl Reader) {
                 .get(start..)
                 .and_then(<[u8]>::first_chunk)
                 .map_or(0, |bytes| u64::from_le_bytes(*bytes));
-            let length = (!(plain >> start) | 0x100).trailing_zeros();
-            let letters =
-                (eight | LOWER_CASE) & u64::MAX.wrapping_shr(64u32.wrapping_sub(length.wrapping_mul(8)));
-            reader.word(if (eight as u8) <= b'9' { NUMBER } else { letters }, base.wrapping_add(start));
+            let letters = (eight | LOWER_CASE) & LEADING[usize::from((plain >> start) as u8)];
+            reader.word(stem(letters), base.wrapping_add(start));
         }
-        (base, continues) = match wide_word < STRIDE {
-            true => (read_wide(text, base + wide_word, reader), 0),
-            false => (base + STRIDE, plain >> (STRIDE - 1) & 1),
-        };
+        if wide_word < STRIDE {
+            ((base, reader), continues) = (read_wide(text, base + wide_word, reader), 0);
+        } else {
+            (base, continues) = (base + STRIDE, plain >> (STRIDE - 1) & 1);
+        }
     }
 }
 
-/// For each character of one or two bytes: the letter that it folds to, or a gap, or nothing.
-static FOLDED: LazyLock<[u8; 0x800]> =
-    LazyLock::new(|| std::array::from_fn(|code| char::from_u32(code as u32).map_or(GAP, fold)));
+/// For each character of up to three bytes: the letter that it folds to, or one of the values below.
+static FOLDED: LazyLock<Box<[u8; 0x10000]>> = LazyLock::new(|| {
+    Box::new(std::array::from_fn(|code| match code {
+        0..0x800 => char::from_u32(code as u32).map_or(GAP, fold),
+        0xe00..0xf00 | 0x3040..0xd800 => ALONE,
+        0x800..0x2000 => code as u8 | 0x80,
+        _ => GAP,
+    }))
+});
 const GAP: u8 = 0;
-const NOTHING: u8 = 1;
+/// A gap that is a word too.
+const ALONE: u8 = 1;
+const NOTHING: u8 = 2;
 
 fn fold(character: char) -> u8 {
     const LOOKALIKES: &str = "аaеeоoрpсcуyхxіiѕsјjοoαaνvιiρpıiłlđdøoßs";
@@ -114,45 +116,44 @@ fn fold(character: char) -> u8 {
 }
 
 /// Reads character by character until ASCII resumes after a gap, and answers where that is.
-#[inline]
-fn read_wide(text: &[u8], mut at: usize, reader: &mut impl Reader) -> usize {
-    let folded = &*FOLDED;
-    let (mut letters, mut length, mut start) = (0u64, 0, at);
+#[inline(never)]
+#[expect(clippy::indexing_slicing, reason = "sixteen bits always index this table")]
+fn read_wide<R: Reader>(text: &[u8], from: usize, mut reader: R) -> (usize, R) {
+    let (folded, mut rest) = (&**FOLDED, text.get(from..).unwrap_or_default());
+    let (mut letters, mut shift, mut start) = (0u64, 0u32, from);
     loop {
-        let low = |byte: &u8| usize::from(byte & 0x3f);
-        let (code, width) = match text.get(at..).unwrap_or_default() {
-            [lead @ 0..0x80, ..] => (usize::from(*lead), 1),
-            [lead @ 0xc2..0xe0, last, ..] => (usize::from(lead & 0x1f) << 6 | low(last), 2),
-            [lead @ 0xe0..0xf0, middle, last, ..] => {
-                (usize::from(lead & 0xf) << 12 | low(middle) << 6 | low(last), 3)
+        let (at, low) = (text.len().wrapping_sub(rest.len()), |byte: &u8| u16::from(byte & 0x3f));
+        let code;
+        (code, rest) = match rest {
+            [lead @ 0xc2..0xe0, last, rest @ ..] => (u16::from(lead & 0x1f) << 6 | low(last), rest),
+            [lead @ 0..0x80, rest @ ..] => (u16::from(*lead), rest),
+            [lead @ 0xe0..0xf0, middle, last, rest @ ..] => {
+                (u16::from(*lead) << 12 | low(middle) << 6 | low(last), rest)
             }
-            _ => (0, 1),
+            [_, rest @ ..] | rest => (0, rest),
         };
-        let stands_alone = matches!(code, 0xe00..0xf00 | 0x3040..0xd800);
-        let letter = folded.get(code).copied().unwrap_or(if code < 0x2000 && !stands_alone {
-            code as u8 | 0x80
-        } else {
-            GAP
-        });
+        let letter = folded[usize::from(code)];
         if letter > NOTHING {
-            start = if length == 0 { at } else { start };
-            letters |= u64::from(letter).unbounded_shl(8 * length);
-            length = 8.min(length + 1);
-        } else if letter == GAP {
-            if length > 0 {
-                reader.word(if (letters as u8) <= b'9' { NUMBER } else { letters }, start);
-                (letters, length) = (0, 0);
+            start = if shift == 0 { at } else { start };
+            letters |= u64::from(letter).unbounded_shl(shift);
+            shift = shift.saturating_add(8);
+        } else if letter != NOTHING {
+            if shift > 0 {
+                reader.word(stem(letters), start);
+                (letters, shift) = (0, 0);
             }
-            if stands_alone {
-                reader.word((code as u64) << 8, at);
-            } else if text.get(at + width).is_none_or(u8::is_ascii)
-                && text.get(at + width..at + width + 8).is_none_or(<[u8]>::is_ascii)
-            {
-                return at + width;
+            if letter == ALONE {
+                reader.word(u64::from(code) << 8, at);
+            } else if rest.first_chunk::<8>().map_or_else(|| rest.is_ascii(), |next| next.is_ascii()) {
+                return (text.len() - rest.len(), reader);
             }
         }
-        at += width;
     }
+}
+
+#[inline(always)]
+fn stem(letters: u64) -> u64 {
+    select_unpredictable(letters as u8 <= b'9', NUMBER, letters)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Finding and masking secrets and personal data.
 
 mod assignments;
-mod contacts;
+mod emails;
 mod numbers;
 mod tokens;
 
@@ -129,7 +129,7 @@ impl Detector<'_> {
                 .for_each(|hit| report(kind.clone(), "data that the policy protects", hit.range()));
         }
         assignments::find(key, text, &mut |label, range| report(Kind::Secret, label, range));
-        contacts::emails(text, &mut |range| report(Kind::Email, "an e-mail address", range));
+        emails::find(text, &mut |range| report(Kind::Email, "an e-mail address", range));
         numbers::find(key, text, &mut report);
 
         let mut decoded_to = 0;

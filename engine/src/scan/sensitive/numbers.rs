@@ -9,7 +9,7 @@ use regex::bytes::Regex;
 
 use super::Kind;
 use crate::scan::runs::Class;
-use crate::scan::{after, before, pattern};
+use crate::scan::{after, before, lanes, pattern};
 
 static WORD: Class = Class::alphanumeric_and(b"");
 
@@ -48,14 +48,7 @@ pub fn find(key: &[u8], text: &[u8], report: &mut impl FnMut(Kind, &'static str,
 }
 
 fn next_digit(text: &[u8], from: usize) -> Option<usize> {
-    let (chunks, _) = text.get(from..)?.as_chunks::<16>();
-    // Written without an early exit, so that it compiles to vector instructions.
-    let clear = chunks
-        .iter()
-        .take_while(|chunk| !chunk.iter().fold(false, |any, byte| any | byte.is_ascii_digit()))
-        .count();
-    let from = from + clear * 16;
-    Some(from + text.get(from..)?.iter().position(u8::is_ascii_digit)?)
+    Some(from + lanes::positions(text.get(from..)?, |byte, _| byte.within(b'0', b'9')).next()?)
 }
 
 fn digits(text: &[u8]) -> usize {

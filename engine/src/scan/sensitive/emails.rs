@@ -12,7 +12,7 @@ static DOMAIN: Class = Class::alphanumeric_and(b".-").and_between(0x80, 0xdf);
 const FILE_ENDINGS: [&[u8]; 10] =
     [b"png", b"jpg", b"jpeg", b"gif", b"svg", b"webp", b"js", b"css", b"service", b"socket"];
 
-pub fn emails(text: &[u8], report: &mut impl FnMut(Range<usize>)) {
+pub fn find(text: &[u8], report: &mut impl FnMut(Range<usize>)) {
     for at in memchr::memchr_iter(b'@', text) {
         let left = before(text, at, 64);
         let local = after(left, left.len() - LOCAL.trailing(left), 64);

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use toolgate_control::approvals::{Error, Tracked};
+use toolgate_control::approvals::Tracked;
+use toolgate_control::store::Error;
 use toolgate_crds::{ApprovalRequest, ApprovalRequestStatus, Phase};
 use toolgate_engine::approval::lifecycle;
 use toolgate_engine::audit::{Event, Outcome, Subject};
@@ -15,12 +16,12 @@ use uuid::Uuid;
 
 use crate::Gateway;
 
-pub(super) fn event_id(gateway: &Gateway, which: &str, request: &ApprovalRequest) -> Uuid {
+pub fn event_id(gateway: &Gateway, which: &str, request: &ApprovalRequest) -> Uuid {
     gateway.keys.digest(&["event", which, request.metadata.uid.as_deref().unwrap_or_default()]).uuid()
 }
 
 /// Lets the request be deleted. If this fails, the event is written again under the same id.
-pub(super) async fn mark_audited(gateway: &Gateway, held: Arc<Tracked>) {
+pub async fn mark_audited(gateway: &Gateway, held: Arc<Tracked>) {
     if gateway.audit.sync().await {
         gateway.metrics.closed(&held.request);
         let audited = |request: &ApprovalRequest| {
@@ -37,8 +38,11 @@ pub async fn close_abandoned(gateway: Arc<Gateway>) {
         crate::suspensions::void_approvals(&gateway).await;
         let now = Timestamp::now();
         // A run that is under way writes its own event.
-        for deleted in gateway.approvals.take_unaudited() {
-            if lifecycle::settled(&deleted.request, now).phase != Phase::Executing {
+        let deleted =
+            if gateway.audit.is_writable() { gateway.approvals.take_unaudited() } else { Vec::new() };
+        for deleted in deleted {
+            let status = lifecycle::settled(&deleted.request, now);
+            if status.phase != Phase::Executing || status.awaiting_input.is_some() {
                 write_closing(&gateway, &deleted.request, now);
             }
         }
@@ -94,7 +98,7 @@ fn write_closing(gateway: &Gateway, request: &ApprovalRequest, now: Timestamp) -
     refusal.iter().for_each(|refusal| outcome.refused(Verdict::Block, refusal));
     outcome.timings.total_us = now.duration_since(request.spec.call.held_at.0).as_micros().max(0) as u64;
     let written =
-        gateway.audit.write(&Event::call(event_id(gateway, "closing", request), now, &subject, &outcome));
+        gateway.audit.write(&[Event::call(event_id(gateway, "closing", request), now, &subject, &outcome)]);
     if written {
         gateway.metrics.call(&gateway.metrics.series(&policy), &outcome, None);
     }
