@@ -61,14 +61,8 @@ impl Pools {
         patience: Duration,
     ) -> Result<http::Response<Bytes>, String> {
         let pool = self.get(request.uri().scheme_str().unwrap_or_default(), &[])?;
-        let exchange = async {
-            let response = pool.request(request.map(Full::new)).await.map_err(|error| root_cause(&error))?;
-            let (head, body) = response.into_parts();
-            let body = Limited::new(body, 16 << 20).collect().await.map_err(|error| root_cause(&*error))?;
-            Ok(http::Response::from_parts(head, body.to_bytes()))
-        };
         let late = |_| format!("no answer came within {} s", patience.as_secs());
-        tokio::time::timeout(patience, exchange).await.map_err(late)?
+        tokio::time::timeout(patience, fetch(&pool, request, 16 << 20)).await.map_err(late)?
     }
 
     fn system_roots(&self) -> RootCertStore {
@@ -83,6 +77,21 @@ impl Pools {
         };
         self.system_roots.get_or_init(load).clone()
     }
+}
+
+/// Sends a request and reads the whole answer, which may have up to `limit` bytes.
+pub async fn fetch(
+    pool: &Pool,
+    request: http::Request<Bytes>,
+    limit: usize,
+) -> Result<http::Response<Bytes>, String> {
+    let response = pool.request(request.map(Full::new)).await;
+    let (head, body) =
+        response.map_err(|error| format!("it is unreachable: {}", root_cause(&error)))?.into_parts();
+    let body = Limited::new(body, limit).collect().await;
+    let body =
+        body.map_err(|error| format!("its reply was cut short or too large: {}", root_cause(&*error)))?;
+    Ok(http::Response::from_parts(head, body.to_bytes()))
 }
 
 fn pool(roots: RootCertStore, idle: Duration) -> Pool {

@@ -56,17 +56,7 @@ impl Draft {
 
     /// Fails unless there is a policy and nothing is wrong.
     pub fn sound(self, path: &Path) -> anyhow::Result<Self> {
-        anyhow::ensure!(
-            self.faults.is_empty(),
-            "{}",
-            self.faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
-        );
-        anyhow::ensure!(
-            self.configs().next().is_some(),
-            "{} holds no GatePolicy; pass a manifest with `kind: GatePolicy`, or a folder of them",
-            path.display()
-        );
-        Ok(self)
+        self.files.ensure_sound(&self.faults, path).map(|()| self)
     }
 
     /// The policies that compile.

@@ -5,7 +5,7 @@ mod manifest;
 mod yaml;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use draft::{Draft, Suite};
@@ -150,6 +150,21 @@ impl PolicyFiles {
         }
         self.configs = configs;
         faults
+    }
+
+    /// Fails unless there is a policy and none of these faults. `path` is what the user named.
+    pub fn ensure_sound(&self, faults: &[Fault], path: &Path) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            faults.is_empty(),
+            "{}",
+            faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+        );
+        anyhow::ensure!(
+            !self.configs.is_empty(),
+            "{} holds no GatePolicy; pass a manifest with `kind: GatePolicy`, or a folder of them",
+            path.display()
+        );
+        Ok(())
     }
 
     /// What to serve.

@@ -44,6 +44,13 @@ async fn strict_holds_every_write_after_an_untrusted_read() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_reply_with_only_headers_counts_as_read() {
+    let gateway = Standalone::start(&policies(&mailbox().await.url, "flow: Strict"), &[]).await;
+    assert_eq!(gateway.api("HEAD /list").header("agent-session", "a").await.status, 200);
+    assert_eq!(send(&gateway, "a", "team@example.com").await.summary(), "428 flow");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn targeted_holds_an_address_from_a_stranger_and_says_where_it_came_from() {
     let gateway = Standalone::start(&policies(&mailbox().await.url, "flow: Targeted"), &[]).await;
     read(&gateway, "a", "read_email").await;

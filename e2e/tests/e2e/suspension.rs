@@ -57,6 +57,8 @@ async fn every_replica_confirms_a_stop_without_the_operator() {
     drop(operator);
     let as_user = |user| format!("KUBECONFIG={}", cluster.kubeconfig(user).display());
     toolgate(&["suspend", "bot", "--reason", "x", &as_user("stranger")]).failure("forbidden");
+    toolgate(&["suspend", "bot", "--reason", "x", "-n", "default", &as_user("admin")])
+        .failure("no gateway reports");
     let said = toolgate(&["suspend", "bot", "--reason", "it loops", &as_user("admin")]).success();
     assert!(said.contains("one") && said.contains("other"), "{said}");
     for gateway in [&one, &other] {

@@ -233,3 +233,11 @@ proptest::proptest! {
         }
     }
 }
+
+#[test]
+fn a_masked_review_hides_what_only_its_key_marks_as_a_secret() {
+    let body = r#"{"password":["Xk29fjq81z"],"env":{"value":"Xk29fjq81z","name":"PASSWORD"},"n":1.10}"#;
+    let held = try_hold(&Request::http("POST /a", body)).unwrap();
+    let shown = Review::with_masked_json(&held, at(0), Default::default()).body.concat();
+    assert!(!shown.contains("Xk29") && shown.contains("1.10"), "{shown}");
+}

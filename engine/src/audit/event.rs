@@ -287,13 +287,7 @@ impl Subject {
         );
         member("args", what.args.map(|args| masked.json(args)), &mut out);
         member("form", what.is_form.then_some(true), &mut out);
-        member(
-            "body",
-            // Without its zero bytes, as the egress scan reads UTF-16.
-            what.opaque
-                .map(|body| masked.text("", &String::from_utf8_lossy(body).replace('\0', "")).into_owned()),
-            &mut out,
-        );
+        member("body", what.opaque.map(|body| masked.opaque(body)), &mut out);
         // What was cut may have held the data.
         member(
             "masked",
@@ -401,10 +395,15 @@ mod tests {
     }
 
     #[test]
-    fn a_secret_in_utf16_is_masked_too() {
-        let body: String = "password=Tr0ub4dor3x".chars().flat_map(|letter| [letter, '\0']).collect();
-        let event = logged(&Request::http("POST /a", &body).header("content-type", "text/plain"));
-        assert_eq!(event["call"]["body"], "password=[secret]");
+    fn a_secret_among_zero_bytes_is_masked_too() {
+        let shown = |body: &str| {
+            logged(&Request::http("POST /a", body).header("content-type", "text/plain"))["call"]["body"]
+                .clone()
+        };
+        let utf16: String = "password=Tr0ub4dor3x".chars().flat_map(|letter| [letter, '\0']).collect();
+        assert_eq!(shown(&utf16), "password=[secret]");
+        assert_eq!(shown("A=1\x004242424242424242\x002"), "A=1\0[card]\x002");
+        assert_eq!(shown(&format!("{}1\x004242424242424242\x002", "\0".repeat(8))), "1[card]2");
     }
 
     #[test]

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::json::{Json, Value};
 use crate::scan::Detector;
+use crate::scan::egress::may_be_utf16;
 use crate::text::shorten;
 
 /// Serialises values with secrets and personal data masked, within a budget of bytes.
@@ -40,8 +41,7 @@ impl<'a> Masked<'a> {
 
     /// The value of the field `key`. It is masked before it is cut, so that no half of a secret stays.
     pub fn text<'t>(&self, key: &str, text: &'t str) -> Cow<'t, str> {
-        let masked = self.detector.map_or(text.into(), |detector| detector.mask(key, text));
-        self.hid.set(self.hid.get() || matches!(masked, Cow::Owned(_)) && masked != text);
+        let masked = self.mask(key, text);
         let room = self.longest_string.min(self.left.get().max(64));
         self.left.set(self.left.get().saturating_sub(masked.len().min(room) + 4));
         if masked.len() <= room {
@@ -49,6 +49,19 @@ impl<'a> Masked<'a> {
         }
         self.cut.set(true);
         shorten(&masked, room).into_owned().into()
+    }
+
+    /// A body that has no fields, masked in each reading that the egress scan gives it.
+    pub fn opaque(&self, body: &[u8]) -> String {
+        let text = String::from_utf8_lossy(body);
+        let text = if may_be_utf16(body) { self.mask("", &text).replace('\0', "").into() } else { text };
+        self.text("", &text).into_owned()
+    }
+
+    fn mask<'t>(&self, key: &str, text: &'t str) -> Cow<'t, str> {
+        let masked = self.detector.map_or(text.into(), |detector| detector.mask(key, text));
+        self.hid.set(self.hid.get() || matches!(masked, Cow::Owned(_)) && masked != text);
+        masked
     }
 
     /// A whole value.

@@ -231,15 +231,24 @@ impl Probe {
                 _ => probe.add(Sign::Object(digest, Seen::Mention), leaf.key),
             }
         }
-        for word in if tier == Tier::Read { Vec::new() } else { name_words(&call.label(None)) } {
-            probe.asked_by.extend(stem(word.as_bytes()).map(|stem| Token::Stem.of(stem, keys)));
-            if let Some(deed) = deed(word.as_bytes()) {
-                let digest = Token::Deed.of(deed.as_bytes(), keys);
-                probe.asked_by.push(digest);
-                probe.add(Sign::Deed(digest), deed);
-            }
+        if tier != Tier::Read {
+            probe.add_action(call, keys);
         }
         probe
+    }
+
+    /// Notes what a write does, going by its tool's name or its path.
+    fn add_action(&mut self, call: &Call, keys: &Keyring) {
+        let words = name_words(call.name().or(call.path().map(|path| path.raw)).unwrap_or_default());
+        self.asked_by
+            .extend(words.iter().filter_map(|word| Some(Token::Stem.of(stem(word.as_bytes())?, keys))));
+        let by_method = (call.method == "DELETE").then_some("delete");
+        for deed in words.iter().map(String::as_str).chain(by_method).filter_map(|word| deed(word.as_bytes()))
+        {
+            let digest = Token::Deed.of(deed.as_bytes(), keys);
+            self.asked_by.push(digest);
+            self.add(Sign::Deed(digest), deed);
+        }
     }
 
     fn add(&mut self, sign: Sign, argument: &str) {

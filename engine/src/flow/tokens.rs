@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::Seen;
 use crate::keys::Keyring;
+use crate::scan::iban_length;
 use crate::scan::lanes::{self, Lane};
 
 /// What a digest is of.
@@ -273,6 +274,10 @@ impl Address {
                     break;
                 }
                 whole.to_mut().extend_from_slice(group);
+                // A number may follow.
+                if group.len() < 4 || whole.get(..2).and_then(iban_length) == Some(whole.len()) {
+                    break;
+                }
             }
         }
         (whole.len() >= 15 || whole.contains(&b'.')).then(|| Self::parse(&whole))?

@@ -77,31 +77,6 @@ impl<'t> Cursor<'t> {
         is_label.then(|| self.at += label.len() + 1).map(|()| label)
     }
 
-    /// Goes past a line's indentation and its label, and answers both.
-    fn start_line(&mut self) -> (usize, Option<&'t [u8]>) {
-        (self.skip(b" \t-"), self.label())
-    }
-
-    /// The quote or bracket that opens JSON here.
-    fn opening(&self) -> Option<u8> {
-        match self.rest() {
-            [first @ (b'"' | b'\'' | b'{'), ..] | [first @ b'[', b'{' | b'"' | b'\'', ..] => Some(*first),
-            _ => None,
-        }
-    }
-
-    /// Goes to the end of the next line, if there is one and it has neither a label nor JSON.
-    fn plain_line(&mut self) -> bool {
-        let mut ahead = Self { text: self.text, at: self.at + 1 };
-        let is_plain =
-            !ahead.rest().is_empty() && ahead.start_line().1.is_none() && ahead.opening().is_none();
-        if is_plain {
-            ahead.line();
-            self.at = ahead.at;
-        }
-        is_plain
-    }
-
     /// A string's content. An apostrophe ends one only where a value may end.
     fn string(&mut self, quote: u8) -> &'t [u8] {
         self.at += 1;
@@ -141,13 +116,14 @@ pub fn cut(text: &[u8], each: &mut impl FnMut(&[u8], bool)) {
     // A line without a label goes on with the running text before it.
     let (mut cursor, mut prose) = (Cursor { text, at: 0 }, false);
     while cursor.at < text.len() {
-        let (column, label) = cursor.start_line();
+        let column = cursor.skip(b" \t-");
+        let label = cursor.label();
         if let Some(label) = label {
             each(label, false);
             cursor.skip(b" \r");
             prose = false;
         }
-        if let Some(first) = cursor.opening() {
+        if let [first @ (b'"' | b'\'' | b'{'), ..] | [first @ b'[', b'{' | b'"' | b'\'', ..] = cursor.rest() {
             prose &= matches!(first, b'"' | b'\'');
             while let Some(next) = cursor.rest().first().filter(|next| **next != b'\n') {
                 let value = match next {
@@ -159,11 +135,9 @@ pub fn cut(text: &[u8], each: &mut impl FnMut(&[u8], bool)) {
                 }
             }
         } else {
-            let start = cursor.at;
             let value = cursor.block(label.map(|_| column));
             prose = prose || is_prose(value);
-            while prose && cursor.plain_line() {}
-            each(text.get(start..cursor.at).unwrap_or_default(), prose);
+            each(value, prose);
         }
         cursor.at += 1;
     }

@@ -19,6 +19,7 @@ mod sensitive;
 use std::ops::Range;
 
 pub use credentials::Credentials;
+pub(crate) use sensitive::iban_length;
 pub use sensitive::{Detector, Finding, Kind};
 
 /// How many layers of encoding the scanners look through.

@@ -15,11 +15,9 @@ use http::response::Parts;
 use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 use tokio::sync::Semaphore;
-use toolgate_control::pool::{Pool, Pools};
+use toolgate_control::pool::{self, Pool, Pools};
 use toolgate_engine::model::{Dialect, Endpoint, Judgement, Question, Settings};
-use toolgate_engine::text::root_cause;
 
-use crate::body;
 use crate::metrics::Metrics;
 
 /// How many questions one model is asked at a time.
@@ -189,15 +187,6 @@ impl Model {
         let request = http::Request::post(&self.endpoint.uri).header(CONTENT_TYPE, "application/json");
         let mut request = request.body(body.into()).map_err(|error| error.to_string())?;
         request.headers_mut().extend(self.endpoint.key.clone());
-        let response = self
-            .pool
-            .request(request)
-            .await
-            .map_err(|error| format!("it is unreachable: {}", root_cause(&error)))?;
-        let (head, body) = response.into_parts();
-        Ok((
-            head,
-            body::collect(body, 1 << 20, None).await.map_err(|_| "its reply was cut short or too large")?,
-        ))
+        pool::fetch(&self.pool, request, 1 << 20).await.map(http::Response::into_parts)
     }
 }

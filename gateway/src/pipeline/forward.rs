@@ -38,7 +38,10 @@ pub(super) async fn send(request: &Request<'_>, ledger: &mut Ledger) -> Option<R
     };
     let reply = tokio::select! {
         biased;
-        reply = exchange(request, ledger) => reply,
+        reply = exchange(request, ledger) => {
+            let suspension = ledger.gateway.suspensions.check(&request.route.caller.id);
+            reply.and_then(|reply| suspension.map(|()| reply).map_err(|refusal| refusal.ran(Ran::Yes)))
+        }
         refusal = interrupted => Err(refusal?),
     };
     ledger.outcome.timings.upstream_us = ledger.sent.elapsed().as_micros() as u64;

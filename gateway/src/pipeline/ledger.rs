@@ -333,18 +333,18 @@ impl Ledger {
         Some(Event::call(id, Timestamp::now(), self.subject.as_ref()?, &self.outcome))
     }
 
-    /// Answers whether there is a log to write, which a rehearsal has not.
-    fn count(&self) -> bool {
+    /// Tells the trace, the metrics and any rehearsal how the call ended.
+    fn report(&self) {
         self.stages.conclude(&self.outcome);
         self.gateway.metrics.call(&self.route.service.series, &self.outcome, Some(self.stages.waited));
-        self.gateway.rehearsal.as_ref().map(|scene| scene.lock().ended(&self.outcome)).is_none()
+        self.gateway.rehearsal.iter().for_each(|scene| scene.lock().ended(&self.outcome));
     }
 
     async fn try_log(&mut self, id: Uuid) -> bool {
         let Some(event) = self.event(id) else { return false };
         let written = self.gateway.rehearsal.is_some() || self.gateway.audit.write_in_company(event).await;
         if written {
-            self.count();
+            self.report();
         }
         written
     }
@@ -352,6 +352,7 @@ impl Ledger {
     /// Writes the event now, or else once the log recovers.
     fn log(&mut self, id: Uuid) -> bool {
         let event = self.event(id);
-        self.count() && event.is_some_and(|event| self.gateway.audit.write_or_keep(event))
+        self.report();
+        self.gateway.rehearsal.is_none() && event.is_some_and(|event| self.gateway.audit.write_or_keep(event))
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use jiff::Timestamp;
 use toolgate_control::approvals::{Approvals, Folder, Grants, sweep};
 use toolgate_control::files::{GivenSecret, Listing, PolicyFiles};
@@ -37,15 +37,7 @@ impl Standalone {
         let mut files = PolicyFiles::new(self.policy.clone(), options.data.clone(), self.secrets);
         let listing = files.list();
         let faults = [files.read(&listing), files.resolve(&Grants::default())].concat();
-        if !faults.is_empty() {
-            bail!("{}", faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
-        }
-        if files.configs().next().is_none() {
-            bail!(
-                "{} holds no GatePolicy; pass a manifest with `kind: GatePolicy`, or a folder of them",
-                self.policy.display()
-            );
-        }
+        files.ensure_sound(&faults, &self.policy)?;
 
         let starting = Starting::new(options, self.console).await?;
         let keys = Arc::new(keys::in_folder(&starting.options.data)?);

@@ -8,12 +8,9 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 use tokio::sync::Mutex;
-use toolgate_control::pool::Pool;
+use toolgate_control::pool::{self, Pool};
 use toolgate_engine::policy::{OAuth2Client, sensitive};
 use toolgate_engine::scan::Credentials;
-use toolgate_engine::text::root_cause;
-
-use crate::body;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a failure is answered from memory, so that waiting calls do not each try in turn.
@@ -102,21 +99,21 @@ impl Tokens {
         if !response.status().is_success() {
             return Err(format!("the token endpoint answered {}", response.status()));
         }
-        let body = body::collect(response.into_body(), 1 << 20, None).await.unwrap_or_default();
-        serde_json::from_slice(&body).map_err(|_| "the token endpoint's answer has no `access_token`".into())
+        serde_json::from_slice(response.body())
+            .map_err(|_| "the token endpoint's answer has no `access_token`".into())
     }
 
     async fn post(
         &self,
         basic: Option<HeaderValue>,
         form: String,
-    ) -> Result<http::Response<hyper::body::Incoming>, String> {
+    ) -> Result<http::Response<bytes::Bytes>, String> {
         let request = http::Request::post(&self.client.token_url);
         let request = request
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
             .header(ACCEPT, "application/json");
         let mut request = request.body(form.into()).map_err(|error| error.to_string())?;
         request.headers_mut().extend(basic.map(|basic| (AUTHORIZATION, basic)));
-        self.pool.request(request).await.map_err(|error| root_cause(&error))
+        pool::fetch(&self.pool, request, 1 << 20).await
     }
 }

@@ -72,8 +72,10 @@ pub async fn run() {
         });
         threads as f64 / began.elapsed().as_secs_f64()
     };
-    let best = |threads| (0..3).map(|_| rate(threads)).fold(0.0, f64::max);
-    println!("\nTwo threads check {:.2} times as many calls as one.", best(2) / best(1));
+    // In turns, so that a slow moment hits both alike.
+    let mut gains: Vec<_> = (0..7).map(|_| rate(2) / rate(1)).collect();
+    gains.sort_by(f64::total_cmp);
+    println!("\nTwo threads check {:.2} times as many calls as one.", gains[3]);
 
     let keys = Keyring::load(&serde_json::to_vec(&StoredKeys::new([1; 32], [2; 32])).unwrap()).unwrap();
     let (body, headers) = (small[0].0.as_bytes(), http::HeaderMap::new());

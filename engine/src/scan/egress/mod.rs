@@ -148,8 +148,7 @@ pub fn check(
         Payload::Empty => {}
         Payload::Opaque => {
             scan.part(WHOLE_BODY, call.body);
-            // Without its zero bytes, UTF-16 reads as the ASCII that it holds.
-            if call.body.iter().take(64).filter(|byte| **byte == 0).count() >= 8 {
+            if may_be_utf16(call.body) {
                 scan.part(
                     WHOLE_BODY,
                     &call.body.iter().copied().filter(|byte| *byte != 0).collect::<Vec<_>>(),
@@ -176,6 +175,11 @@ pub fn check(
     call.path().into_iter().for_each(|path| scan.part("request:path", path.raw.as_bytes()));
     call.intent.into_iter().for_each(|intent| scan.part("request:intent", intent.as_bytes()));
     scan.found_any
+}
+
+/// Without its zero bytes, such a body reads as the ASCII that it holds.
+pub(crate) fn may_be_utf16(body: &[u8]) -> bool {
+    body.iter().take(64).filter(|byte| **byte == 0).count() >= 8
 }
 
 /// What the default policy makes of a body.

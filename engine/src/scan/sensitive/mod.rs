@@ -9,6 +9,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use numbers::iban_length;
 use regex::bytes::Regex;
 
 use super::census::Census;

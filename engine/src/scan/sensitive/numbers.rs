@@ -59,12 +59,16 @@ fn is_word_byte(byte: Option<&u8>) -> bool {
     byte.is_some_and(u8::is_ascii_alphanumeric)
 }
 
-fn iban(text: &[u8], check_digits: usize) -> Option<Found> {
-    let start = check_digits.checked_sub(2).filter(|start| !is_word_byte(before(text, *start, 1).first()))?;
-    let country = after(text, start, 2);
+/// How long this country's IBANs are.
+pub fn iban_length(country: &[u8]) -> Option<usize> {
     let [.., tens, ones] =
         IBAN_LENGTHS.as_chunks::<4>().0.iter().find(|[a, b, ..]| [*a, *b].eq_ignore_ascii_case(country))?;
-    let length = usize::from((tens - b'0') * 10 + ones - b'0');
+    Some(usize::from((tens - b'0') * 10 + ones - b'0'))
+}
+
+fn iban(text: &[u8], check_digits: usize) -> Option<Found> {
+    let start = check_digits.checked_sub(2).filter(|start| !is_word_byte(before(text, *start, 1).first()))?;
+    let length = iban_length(after(text, start, 2))?;
     let (mut values, mut end) = (Vec::with_capacity(length), start);
     while values.len() < length {
         end += usize::from(matches!(text.get(end), Some(b' ' | b'-')));
