@@ -15,8 +15,9 @@ use crate::text::is_invisible;
 pub struct Revealed<'t> {
     pub text: Cow<'t, [u8]>,
     original: &'t [u8],
-    /// For each pass, its edits in order. Few texts are asked for them, so they are found again then.
-    passes: OnceCell<Vec<Vec<Edit>>>,
+    /// For each pass, its edits in order. Few texts are asked for them, so they are found again then,
+    /// unless it was [traced](Self::traced).
+    passes: OnceCell<[Vec<Edit>; 2]>,
     /// How many tag characters, which spell text that no screen shows, were made visible.
     pub tag_characters: usize,
     /// The stretch that they are in, once the escapes are undone.
@@ -95,6 +96,13 @@ impl<'t> Revealed<'t> {
         Self::noting(text, drop, drop)
     }
 
+    /// For a caller that will ask where the edits are.
+    pub fn traced(text: &'t [u8]) -> Self {
+        let (mut escapes, mut disguises) = (Vec::new(), Vec::new());
+        let revealed = Self::noting(text, |edit| escapes.push(edit), |edit| disguises.push(edit));
+        Self { passes: [escapes, disguises].into(), ..revealed }
+    }
+
     fn noting(original: &'t [u8], escaped: impl FnMut(Edit), disguised: impl FnMut(Edit)) -> Self {
         let escapes = positions(original, |byte, _| byte.is(*b"\\%&"));
         let mut text =
@@ -119,11 +127,7 @@ impl<'t> Revealed<'t> {
     }
 
     fn passes(&self) -> &[Vec<Edit>] {
-        self.passes.get_or_init(|| {
-            let (mut escapes, mut disguises) = (Vec::new(), Vec::new());
-            Self::noting(self.original, |edit| escapes.push(edit), |edit| disguises.push(edit));
-            vec![escapes, disguises]
-        })
+        self.passes.get_or_init(|| Self::traced(self.original).passes.into_inner().unwrap_or_default())
     }
 
     /// The stretch of the original that the tag characters are in.
@@ -140,10 +144,9 @@ impl<'t> Revealed<'t> {
     pub fn changed_stretches(&self) -> Vec<Range<usize>> {
         const MARGIN: usize = 64;
         let text = self.text.as_ref();
-        let edits = match self.is_changed().then(|| self.passes()) {
-            None => return Vec::new(),
-            Some([edits, none] | [none, edits]) if none.is_empty() => edits,
-            Some(_) => return Vec::from_iter(Some(0..text.len())),
+        let edits = match self.passes() {
+            [edits, none] | [none, edits] if none.is_empty() => edits,
+            _ => return Vec::from_iter(Some(0..text.len())),
         };
         let mut stretches: Vec<Range<usize>> = Vec::new();
         for at in edits.iter().map(|edit| edit.new as usize) {

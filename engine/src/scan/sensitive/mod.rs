@@ -146,7 +146,7 @@ impl Detector<'_> {
             }
         }
         if layers > 0 {
-            let revealed = Revealed::of(text);
+            let revealed = Revealed::traced(text);
             for stretch in revealed.changed_stretches() {
                 let key = if stretch.start == 0 { key } else { b"" };
                 let back = |inner: Range<usize>| {
